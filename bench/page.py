@@ -14,7 +14,7 @@ from tests.browser.site import Site, running_site
 from tests.browser.tab import Tab
 from tests.harness.cluster import Cluster
 from tests.harness.services import Postgres, RedisServer, program
-from turnstream_api.page import STATIC
+from turnstream_api.http.page import STATIC
 
 MESSAGES = 2000
 OPENINGS = 10

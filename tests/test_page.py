@@ -9,7 +9,7 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from turnstream_api.page import add_page
+from turnstream_api.http.page import add_page
 
 ROOT = Path(__file__).parent.parent
 SCRIPT = "console.log('page');\n" * 100

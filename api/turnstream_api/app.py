@@ -6,31 +6,25 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request
 from fastapi.middleware.cors import CORSMiddleware
 
-from turnstream_api import openapi, page, responses
-from turnstream_api.auth import Identity
+from turnstream_api.auth.identity import Identity
+from turnstream_api.formats.ai_sdk import routes as ai_sdk
+from turnstream_api.formats.events import routes as events
+from turnstream_api.formats.openai import routes as openai
+from turnstream_api.formats.tokens import routes as tokens
+from turnstream_api.http import openapi, page, responses
 from turnstream_api.replica import Replica
-from turnstream_api.routes import (
-    ai_sdk,
-    conversations,
-    health,
-    me,
-    messages,
-    metrics,
-    openai_responses,
-    tokens,
-    turns,
-)
+from turnstream_api.routes import conversations, health, me, messages, metrics
 
 Authenticate = Callable[[Request], Awaitable[Identity]]
 
 ROUTERS = [
-    turns.router,
+    events.router,
     tokens.router,
     messages.router,
     conversations.router,
     me.router,
     ai_sdk.router,
-    openai_responses.router,
+    openai.router,
     health.router,
     metrics.router,
 ]

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from turnstream import shares
 from turnstream.backend import Backend
 from turnstream.errors import Refusal, Unavailable
+from turnstream.runtime import shares
 from turnstream.store import workers
 
 FRESH_S = 2

@@ -3,13 +3,14 @@
 import contextlib
 from collections.abc import Sequence
 
-from turnstream import endings, retention
 from turnstream.errors import Unavailable
-from turnstream.message import Role, Status, without_mark
-from turnstream.parts import Part, TextPart, with_text
+from turnstream.ops import retention
+from turnstream.protocol.message import Role, Status, without_mark
+from turnstream.protocol.parts import Part, TextPart, with_text
 from turnstream.store import messages
 from turnstream.store.retention import turn_ids
 from turnstream.store.rows import Row
+from turnstream.turns import endings, erasure
 from turnstream_api import posted_stops, turns
 from turnstream_api.replica import Replica
 
@@ -54,7 +55,7 @@ async def truncate(replica: Replica, owner: str, conversation_id: str, message_i
 async def announce_removed(replica: Replica, removed: messages.Removed) -> None:
     """End the viewers and the workers of turns whose rows were deleted, and erase their logs."""
     await posted_stops.note_removal(replica, removed.unfinished)
-    await retention.abandon(replica.backend, removed.unfinished)
+    await erasure.abandon(replica.backend, removed.unfinished)
     await _erase_logs(replica, removed.turn_ids)
 
 

@@ -9,20 +9,23 @@ from typing import Any, Self
 from fastapi import APIRouter, FastAPI
 from starlette.types import Receive, Scope, Send
 
-from turnstream import export, retention
 from turnstream.backend import open_backend
 from turnstream.errors import Refusal, SetupError
-from turnstream.message import Message
+from turnstream.ops import export
+from turnstream.protocol.message import Message
 from turnstream.settings import Settings, variable
 from turnstream.store import messages
 from turnstream.store.submit import IfBusy, Submission
 from turnstream.text import clean, to_json, to_plain
-from turnstream_api import requests, server, streams, turns, uploads
+from turnstream.turns import erasure
+from turnstream_api import server, turns
 from turnstream_api.app import create_app
-from turnstream_api.auth import Identity, checked_owner
-from turnstream_api.bodies.fields import PromptOptions
+from turnstream_api.auth.identity import Identity, checked_owner
+from turnstream_api.formats.fields import PromptOptions
 from turnstream_api.hosting import HostLogin, before_shutdown, keeping_cuts, noting_cuts
+from turnstream_api.http import requests, uploads
 from turnstream_api.replica import Replica
+from turnstream_api.streaming import streams
 
 __all__ = ["Identity", "Refusal", "Turnstream"]
 
@@ -109,7 +112,7 @@ class Turnstream:
         body, conversation_id = requests.parse(data), conversation_id and clean(conversation_id)
         requests.require_text({"prompt": prompt}, "prompt", "prompt_required")
         prompt, options = clean(prompt), requests.convert(body, PromptOptions)
-        wish = Submission(
+        submission = Submission(
             owner=checked_owner(who.owner, "`who`"),
             claims=to_plain(who.claims),
             conversation_id=conversation_id,
@@ -117,7 +120,7 @@ class Turnstream:
             request_hash=requests.hash_of(prompt, conversation_id, body),
             **options.submission_fields(prompt, if_busy),
         )
-        return (await turns.start(self._replica, wish)).message()
+        return (await turns.start(self._replica, submission)).message()
 
     async def wait(self, owner: str, turn_id: str) -> Message:
         """The turn's message, once it has ended or waits for an approval."""
@@ -137,4 +140,4 @@ class Turnstream:
 
     async def erase(self, owner: str) -> int:
         """Stop the owner's turns and remove all their data. Returns the conversations' number."""
-        return await retention.erase(self._replica.backend, owner)
+        return await erasure.erase(self._replica.backend, owner)

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnstream.settings import Settings
 from turnstream.text import to_plain
-from turnstream_api.auth import Identity, check_same_site, checked_owner, unauthorized
+from turnstream_api.auth.identity import Identity, check_same_site, checked_owner, unauthorized
 
 _CUT = "turnstream.cut"
 

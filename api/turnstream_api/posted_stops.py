@@ -8,9 +8,9 @@ import contextlib
 from collections.abc import Sequence
 from datetime import timedelta
 
-from turnstream.entry import START
 from turnstream.errors import Unavailable
-from turnstream.parts import text_of
+from turnstream.protocol.entry import START
+from turnstream.protocol.parts import text_of
 from turnstream.store import messages
 from turnstream.store.rows import Row
 from turnstream.store.schema import now

@@ -7,13 +7,14 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from turnstream import duties, endings
+from turnstream import duties
 from turnstream.backend import Backend
+from turnstream.runtime.tasks import Broken, Tasks, background
 from turnstream.store.rows import Row
-from turnstream.tasks import Broken, Tasks, background
+from turnstream.turns import endings
 from turnstream_api.catalog import Catalog
-from turnstream_api.hub import Hub
-from turnstream_api.uploads import Uploads
+from turnstream_api.http.uploads import Uploads
+from turnstream_api.streaming.hub import Hub
 
 RESTART_S = 1
 
@@ -34,7 +35,7 @@ class Replica:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self.tasks.start(self._keep_up(duties.of(self.backend)))
+        self.tasks.start(self._keep_up(duties.shared_duties(self.backend)))
         try:
             with contextlib.suppress(TimeoutError):  # it serves without Redis, only slower
                 await asyncio.wait_for(self.hub.subscribed.wait(), 1)
@@ -51,7 +52,7 @@ class Replica:
                     await asyncio.Future()
             self.broken.set()
             await asyncio.sleep(RESTART_S)
-            shared = duties.of(self.backend)
+            shared = duties.shared_duties(self.backend)
 
     def drain(self) -> None:
         """Turn unready, and let every viewer go to resume elsewhere."""

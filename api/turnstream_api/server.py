@@ -12,11 +12,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnstream.errors import SetupError
 from turnstream_api.app import Authenticate, create_app
-from turnstream_api.auth import OWNER
-from turnstream_api.connection import Connection
-from turnstream_api.crowd import Crowd
+from turnstream_api.auth.identity import OWNER
+from turnstream_api.http.connection import Connection
+from turnstream_api.http.crowd import Crowd
 from turnstream_api.replica import Replica
-from turnstream_api.streams import HAND_OVER
+from turnstream_api.streaming.streams import HAND_OVER
 
 SHUTDOWN_S = 2
 """How long ordinary requests get to finish once the viewers have been released."""

@@ -8,30 +8,30 @@ from msgspec.structs import replace
 from opentelemetry import propagate
 from sqlalchemy.exc import IntegrityError
 
-from turnstream import endings, reading, stranded
 from turnstream.errors import Refusal, Rejected, Unavailable
-from turnstream.parts import text_of
+from turnstream.protocol.parts import text_of
 from turnstream.store import calls, messages, repeats, submit
 from turnstream.store.agent_choice import Catalog
 from turnstream.store.rows import Row
 from turnstream.store.submit import Accepted, Submission, Undecided
+from turnstream.turns import endings, reading, stranded
 from turnstream_api.replica import Replica
 
 MAX_KEY_CHARS = 255
 
 
-async def start(replica: Replica, wish: Submission, resuming: str | None = None) -> Row:
+async def start(replica: Replica, submission: Submission, resuming: str | None = None) -> Row:
     """Start a turn, or find the one that an earlier copy of this request started."""
-    if len(wish.idempotency_key or "") > MAX_KEY_CHARS:
+    if len(submission.idempotency_key or "") > MAX_KEY_CHARS:
         message = f"Idempotency-Key may have at most {MAX_KEY_CHARS} characters."
         raise Refusal(400, "invalid_request", message)
-    if turn := await _started_before(replica, wish, resuming):
+    if turn := await _started_before(replica, submission, resuming):
         return turn
     try:
-        turn, ahead, backlog = await _accept(replica, wish)
+        turn, ahead, backlog = await _accept(replica, submission)
     except (Refusal, IntegrityError):
         # A copy of the request may have got in between.
-        if turn := await _started_before(replica, wish, None):
+        if turn := await _started_before(replica, submission, None):
             return turn
         raise
     if not ahead:
@@ -42,42 +42,44 @@ async def start(replica: Replica, wish: Submission, resuming: str | None = None)
             replica.tasks.start(stranded.fail(replica.backend, turn.id))
         except Unavailable:
             pass  # it is accepted, and the rescuer will enqueue it
-    elif wish.if_busy == "interrupt":
+    elif submission.if_busy == "interrupt":
         replica.tasks.start(finish_stops(replica, ahead))
     return turn
 
 
-async def _started_before(replica: Replica, wish: Submission, turn_id: str | None) -> Row | None:
+async def _started_before(
+    replica: Replica, submission: Submission, turn_id: str | None
+) -> Row | None:
     turn = None
     if turn_id:
-        turn = await replica.db.run(messages.get_turn, wish.owner, turn_id)
-    elif wish.idempotency_key:
-        turn = await replica.db.run(repeats.by_key, wish.owner, wish.idempotency_key)
-    elif wish.is_retry:
-        turn = await replica.db.run(repeats.by_body, wish.owner, wish.request_hash)
-    if turn and turn.request_hash != wish.request_hash:
+        turn = await replica.db.run(messages.get_turn, submission.owner, turn_id)
+    elif submission.idempotency_key:
+        turn = await replica.db.run(repeats.by_key, submission.owner, submission.idempotency_key)
+    elif submission.is_retry:
+        turn = await replica.db.run(repeats.by_body, submission.owner, submission.request_hash)
+    if turn and turn.request_hash != submission.request_hash:
         message = "This key or cursor belongs to a request with another body."
         raise Refusal(422, "idempotency_conflict", message)
     return turn
 
 
-async def _accept(replica: Replica, wish: Submission) -> Accepted:
-    for draft in wish.drafts:
+async def _accept(replica: Replica, submission: Submission) -> Accepted:
+    for draft in submission.drafts:
         check_length(replica, text_of(draft.parts))
-    admit = await replica.catalog.admission(wish.owner, wish.agent_id)
+    admit = await replica.catalog.admission(submission.owner, submission.agent_id)
     trace: dict[str, str] = {}
     propagate.inject(trace)
     while True:
         try:
             return await replica.db.run(
                 submit.submit,
-                wish,
+                submission,
                 catalog=Catalog(replica.catalog.agents, admit),
                 max_unfinished=replica.settings.max_turns_per_owner,
                 trace=trace,
             )
         except Undecided as undecided:
-            if await _started_before(replica, wish, None):
+            if await _started_before(replica, submission, None):
                 raise  # one of them is this request's own, which `start` goes on to join
             for turn in undecided.turns:
                 await stop(replica, turn)

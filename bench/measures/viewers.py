@@ -13,8 +13,9 @@ from bench.model import Script, token
 from bench.results import NCHAN, TURNSTREAM, Figure
 from bench.system import System
 from bench.wire import Reader, Tally
-from turnstream import Text, entry
+from turnstream import Text
 from turnstream.backend import open_backend
+from turnstream.protocol import entry
 from turnstream.settings import Settings
 
 HELD = Script(tokens=10**6, hold=1)

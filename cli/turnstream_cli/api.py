@@ -5,9 +5,9 @@ import logging
 import socket
 
 from turnstream.backend import Backend
+from turnstream.runtime.tasks import Broken, background
 from turnstream.settings import Settings
-from turnstream.tasks import Broken, background
-from turnstream_api.auth import Credentials
+from turnstream_api.auth.identity import Credentials
 from turnstream_api.replica import Replica
 from turnstream_api.server import Server, listen
 from turnstream_cli import metrics_port, process

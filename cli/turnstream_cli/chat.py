@@ -16,8 +16,8 @@ import sys
 import termios
 import uuid
 
-from turnstream.events import Approval, Error, Outcome, Snapshot
-from turnstream.parts import ToolPart
+from turnstream.protocol.events import Approval, Error, Outcome, Snapshot
+from turnstream.protocol.parts import ToolPart
 from turnstream_cli.client import KEY_VARIABLE, Client, ClientError, Started
 from turnstream_cli.exact import exact_call
 from turnstream_cli.screen import Screen, one_line

@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 
 from turnstream.errors import SetupError
-from turnstream.events import Event, Outcome
+from turnstream.protocol.events import Event, Outcome
 
 KEY_VARIABLE = "TURNSTREAM_KEY"
 SILENCE_S = 45

@@ -5,10 +5,10 @@ import logging
 import os
 
 from turnstream.backend import Backend
+from turnstream.runtime.tasks import background
 from turnstream.settings import Settings, variable
 from turnstream.store import migrate, workers
-from turnstream.tasks import background
-from turnstream_api.auth import NoLogin
+from turnstream_api.auth.identity import NoLogin
 from turnstream_api.replica import Replica
 from turnstream_api.server import Server, listen
 from turnstream_cli import process, reload, sole_user

@@ -2,11 +2,11 @@
 
 import argparse
 
-from turnstream import retention
 from turnstream.backend import Backend
 from turnstream.errors import SetupError
 from turnstream.settings import Settings
 from turnstream.store import migrate
+from turnstream.turns import erasure
 from turnstream_cli import process
 
 
@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
 
     async def erase(backend: Backend) -> None:
         await backend.db.run(migrate.check)
-        count = await retention.erase(backend, args.owner)
+        count = await erasure.erase(backend, args.owner)
         print(f"Erased {count} conversation{'s' * (count != 1)} of {args.owner!r}.")
 
     process.run(settings, erase)

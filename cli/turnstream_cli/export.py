@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from turnstream import export
 from turnstream.backend import Backend
 from turnstream.errors import SetupError
+from turnstream.ops import export
 from turnstream.settings import Settings
 from turnstream.store import migrate
 from turnstream.text import to_json

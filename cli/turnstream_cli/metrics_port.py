@@ -4,9 +4,9 @@ import argparse
 import contextlib
 from collections.abc import AsyncIterator
 
-from turnstream import scrape
 from turnstream.backend import Backend
 from turnstream.errors import SetupError
+from turnstream.ops import scrape
 
 
 def add_flag(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import aiohttp
 import msgspec
 
 from turnstream.model.endpoint import endpoint
-from turnstream.model.http import proxy_for
+from turnstream.runtime.proxies import proxy_for
 from turnstream.settings import Settings
 
 _CHECK_URL = "Check --base-url (OPENAI_BASE_URL), which usually ends in /v1."

@@ -17,9 +17,9 @@ import uvloop
 
 from turnstream.backend import Backend, open_backend
 from turnstream.errors import SetupError
-from turnstream.operator_log import set_up_logging
+from turnstream.ops.operator_log import set_up_logging
+from turnstream.runtime.tasks import Broken
 from turnstream.settings import Settings, variable
-from turnstream.tasks import Broken
 from turnstream_cli import watchdog
 
 logger = logging.getLogger(__name__)

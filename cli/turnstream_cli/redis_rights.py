@@ -7,8 +7,8 @@ from collections.abc import Awaitable
 from redis.exceptions import NoPermissionError
 
 from turnstream.errors import Rejected
-from turnstream.message import new_id
-from turnstream.redis import TIMEOUT_S, Redis
+from turnstream.protocol.message import new_id
+from turnstream.redis.client import TIMEOUT_S, Redis
 
 # Every command that turnstream sends, or that its scripts do. KEY stands for a key of its own.
 COMMANDS = (

@@ -3,8 +3,8 @@
 import re
 from typing import TextIO
 
-from turnstream.difference import Step, difference, tidy
-from turnstream.events import (
+from turnstream.protocol.difference import Step, difference, tidy
+from turnstream.protocol.events import (
     Approval,
     Data,
     Done,
@@ -16,8 +16,8 @@ from turnstream.events import (
     ToolPreview,
     ToolUse,
 )
-from turnstream.fold import Fold
-from turnstream.parts import Part, ToolPart
+from turnstream.protocol.fold import Fold
+from turnstream.protocol.parts import Part, ToolPart
 from turnstream.text import cut
 from turnstream_cli.exact import exact_call
 

@@ -7,10 +7,12 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Literal
 
-from turnstream import installation, redis_url, scrape
+from turnstream import installation
 from turnstream.backend import Backend
 from turnstream.errors import Rejected, SetupError, Unavailable
-from turnstream.redis import TOO_OLD, too_old
+from turnstream.ops import scrape
+from turnstream.redis import url as redis_url
+from turnstream.redis.client import TOO_OLD, too_old
 from turnstream.settings import Settings
 from turnstream.store import migrate, outbox, rights, workers
 from turnstream_cli import process, redis_rights

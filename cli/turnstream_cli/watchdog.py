@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 
-from turnstream.tasks import every
+from turnstream.runtime.tasks import every
 from turnstream_cli.tracing import EXPORT_TIMEOUT_S, flush_traces
 
 logger = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import argparse
 import asyncio
 
 from turnstream.backend import Backend
+from turnstream.runtime.tasks import background
 from turnstream.settings import Settings
-from turnstream.tasks import background
 from turnstream_cli import metrics_port, process, watchdog
 from turnstream_cli.tracing import set_up_tracing
 from turnstream_worker.loading import load_agents

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 
 from turnstream import installation
 from turnstream.errors import SetupError, Unavailable
-from turnstream.log import Log
-from turnstream.queue import Queue
-from turnstream.redis import TOO_OLD, Redis, too_old
+from turnstream.redis.client import TOO_OLD, Redis, too_old
+from turnstream.redis.log import Log
+from turnstream.redis.queue import Queue
 from turnstream.settings import Settings
 from turnstream.store import migrate
 from turnstream.store.database import Database

@@ -5,14 +5,16 @@ import time
 from collections.abc import Coroutine
 from typing import Any
 
-from turnstream import installation, metrics, rescuer, retention
+from turnstream import installation
 from turnstream.backend import Backend
-from turnstream.webhooks import Sender
+from turnstream.ops import metrics, retention
+from turnstream.ops.webhooks import Sender
+from turnstream.turns import rescuer
 
 LAG_INTERVAL_S = 0.25
 
 
-def of(backend: Backend) -> list[Coroutine[Any, Any, None]]:
+def shared_duties(backend: Backend) -> list[Coroutine[Any, Any, None]]:
     """Each runs until it is cancelled. A bad setting raises `SetupError` here."""
     settings, duties = backend.settings, []
     if settings.webhook_url:

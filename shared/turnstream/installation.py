@@ -14,9 +14,9 @@ import time
 import sqlalchemy as sa
 
 from turnstream.errors import SetupError
-from turnstream.redis import Redis, Script
+from turnstream.redis.client import Redis, Script
+from turnstream.runtime.tasks import every
 from turnstream.store.database import Database, is_postgresql
-from turnstream.tasks import every
 
 logger = logging.getLogger(__name__)
 

@@ -9,17 +9,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from turnstream.agents import Agent
+from turnstream.authoring.agents import Agent
+from turnstream.authoring.reply import Record, Reply
+from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
-from turnstream.events import Approval, Event, Snapshot, Usage
-from turnstream.fold import fold
-from turnstream.message import Status, StopReason
 from turnstream.model import http
-from turnstream.parts import DataPart, FilePart, Part, TextPart, ToolPart, ended, text_of
-from turnstream.reply import Record, Reply
+from turnstream.protocol.events import Approval, Event, Snapshot, Usage
+from turnstream.protocol.fold import fold
+from turnstream.protocol.history import HistoryMessage, ToolCall
+from turnstream.protocol.message import Status, StopReason
+from turnstream.protocol.parts import DataPart, FilePart, Part, TextPart, ToolPart, ended, text_of
 from turnstream.settings import Settings
 from turnstream.text import clean, to_plain
-from turnstream.turn import HistoryMessage, ToolCall, Turn
 
 __all__ = ["Chat", "Result"]
 

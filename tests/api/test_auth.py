@@ -9,7 +9,7 @@ import pytest
 from tests.harness.checks import one_storage, refusal
 from turnstream.errors import SetupError
 from turnstream.settings import Settings
-from turnstream_api.auth import Credentials, NoLogin
+from turnstream_api.auth.identity import Credentials, NoLogin
 
 SECRET = "s" * 64
 LIST = "/api/conversations"

@@ -8,7 +8,8 @@ import pytest
 from tests.harness.checks import one_storage, speaking
 from tests.harness.processes import eventually
 from tests.harness.raw import Connections, head
-from turnstream_api import connection, crowd, server
+from turnstream_api import server
+from turnstream_api.http import connection, crowd
 
 pytestmark = one_storage
 HEALTH = head("GET", "/healthz", None)

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from tests.harness.checks import one_storage
 from tests.harness.processes import eventually
-from turnstream_api import jwks
+from turnstream_api.auth import jwks
 
 pytestmark = one_storage
 

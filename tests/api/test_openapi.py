@@ -10,7 +10,7 @@ from openapi_spec_validator import validate
 from tests.harness.checks import one_storage
 from tests.harness.client import SSE
 from turnstream import AgentError, Data, Thinking, ToolResult, ToolUse, Usage
-from turnstream.outputs import AskApproval
+from turnstream.authoring.outputs import AskApproval
 
 pytestmark = one_storage
 

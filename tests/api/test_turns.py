@@ -8,7 +8,7 @@ import pytest
 from tests.harness.checks import conversation, one_storage, settled, speaking
 from tests.harness.client import SSE
 from turnstream import AgentError, Data, Thinking, ToolResult, ToolUse, Usage
-from turnstream.outputs import AskApproval, MaxTokens
+from turnstream.authoring.outputs import AskApproval, MaxTokens
 from turnstream.store import history
 
 USAGE = b'"usage":{"input":3,"output":2,"cacheRead":0,"cacheWrite":0,"total":5}'

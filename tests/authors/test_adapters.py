@@ -14,18 +14,9 @@ from hypothesis import strategies as st
 
 from tests.harness.processes import eventually
 from tests.harness.provider import DONE, RESET, call, calls, delta, fault_in, say, usage
-from turnstream import (
-    Data,
-    FilePart,
-    HistoryMessage,
-    TextPart,
-    ThinkingPart,
-    ToolPart,
-    Turn,
-    Usage,
-    threads,
-)
+from turnstream import Data, FilePart, HistoryMessage, TextPart, ThinkingPart, ToolPart, Turn, Usage
 from turnstream.adapters.history import chat_messages
+from turnstream.runtime import threads
 from turnstream.testing import Chat
 
 for module in ("pydantic_ai", "openai", "langchain", "langchain_openai"):

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from turnstream.events import Done
+from turnstream.protocol.events import Done
 from turnstream_cli.client import Client, ClientError
 
 DONE = 'id: 1\nevent: done\ndata: {"type":"done","sessionId":"s","stopReason":"end_turn"}\n\n'

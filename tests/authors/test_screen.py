@@ -8,9 +8,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnstream.events import Approval, Data, Error, Snapshot, Text, Thinking, ToolPreview, ToolUse
-from turnstream.fold import fold
-from turnstream.parts import TextPart
+from turnstream.protocol.events import (
+    Approval,
+    Data,
+    Error,
+    Snapshot,
+    Text,
+    Thinking,
+    ToolPreview,
+    ToolUse,
+)
+from turnstream.protocol.fold import fold
+from turnstream.protocol.parts import TextPart
 from turnstream_cli.client import Client, ClientError, Frame, FrameParser
 from turnstream_cli.exact import exact_call
 from turnstream_cli.screen import Screen

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.browser.site import running_site
-from turnstream_api.page import STATIC
+from turnstream_api.http.page import STATIC
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import asyncio
 import secrets
 
 from turnstream import Checkpoint, ModelAgent, Turn, agent, tool
-from turnstream.parts import text_of
+from turnstream.protocol.parts import text_of
 
 PAUSE_S = 0.05
 

@@ -5,7 +5,7 @@ import pytest
 from tests.clients.stock import AI_SDK
 from tests.harness.processes import eventually
 from turnstream import Data, FilePart, Thinking, ToolResult, ToolUse
-from turnstream.outputs import AskApproval
+from turnstream.authoring.outputs import AskApproval
 
 IMAGE = {"type": "file", "mediaType": "image/png", "url": "data:image/png;base64,AAAA"}
 

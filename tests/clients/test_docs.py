@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from turnstream_api.auth import NoLogin
+from turnstream_api.auth.identity import NoLogin
 
 HERE = Path(__file__).parent
 SNIPPETS = re.findall(r"```(\w+)\n(.*?)```", (HERE / "../../docs/clients.md").read_text(), re.S)

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnstream import entry
-from turnstream.difference import difference
 from turnstream.errors import Refusal
-from turnstream.events import (
+from turnstream.protocol import entry
+from turnstream.protocol.difference import difference
+from turnstream.protocol.events import (
     Approval,
     Data,
     Done,
@@ -20,16 +20,17 @@ from turnstream.events import (
     ToolPreview,
     ToolUse,
 )
-from turnstream.fold import fold
-from turnstream.parts import TextPart, ThinkingPart
+from turnstream.protocol.fold import fold
+from turnstream.protocol.parts import TextPart, ThinkingPart
 from turnstream.store.rows import Row
 from turnstream.store.schema import now
-from turnstream_api import requests
-from turnstream_api.bodies import ai_sdk as chat_bodies
-from turnstream_api.bodies import openai_responses as response_bodies
-from turnstream_api.encodings import response_objects, ui_messages
-from turnstream_api.encodings.ai_sdk import AiSdkEncoder
-from turnstream_api.encodings.openai_responses import ResponsesEncoder
+from turnstream_api.formats.ai_sdk import body as chat_bodies
+from turnstream_api.formats.ai_sdk import ui_messages
+from turnstream_api.formats.ai_sdk.encoder import AiSdkEncoder
+from turnstream_api.formats.openai import body as response_bodies
+from turnstream_api.formats.openai import objects as response_objects
+from turnstream_api.formats.openai.encoder import ResponsesEncoder
+from turnstream_api.http import requests
 
 TURN = Row("t", "c", 2, "ada", "assistant", [], "streaming", now(), now(), agent_id="a")
 WORDS = st.text('ab %"\\\n\u2028☂', min_size=1, max_size=3)

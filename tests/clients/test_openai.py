@@ -7,7 +7,7 @@ import pytest
 from tests.clients.stock import openai
 from tests.harness.client import KEYS
 from turnstream import AgentError, FilePart, Thinking, ToolResult, ToolUse, Usage
-from turnstream.outputs import MaxTokens
+from turnstream.authoring.outputs import MaxTokens
 
 httpx2 = pytest.importorskip("httpx2")  # the SDK's HTTP client
 

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from turnstream import Checkpoint, ToolUse, agent
-from turnstream.parts import text_of
+from turnstream.protocol.parts import text_of
 
 
 async def hang():

@@ -13,9 +13,10 @@ from tests.faults.puppet import Puppet
 from tests.harness.client import Client
 from tests.harness.cluster import TURNSTREAM, Replica, Worker, environment
 from tests.harness.processes import eventually
-from turnstream import agent, rescuer
-from turnstream.queue import Job
-from turnstream.tasks import Broken, Tasks
+from turnstream import agent
+from turnstream.protocol.jobs import Job
+from turnstream.runtime.tasks import Broken, Tasks
+from turnstream.turns import rescuer
 from turnstream_worker import slots
 
 ROOT = str(Path(__file__).parents[2])
@@ -101,11 +102,11 @@ async def test_dev_exits_past_an_agent_that_will_not_end(stage):
     [
         ("worker", "turnstream_worker.writer.Writer.run"),
         ("worker", "turnstream_worker.leases.Leases._renew"),
-        ("worker", "turnstream.redis.Redis.listen"),
-        ("worker", "turnstream.webhooks.Sender.run"),
-        ("api", "turnstream_api.hub.Hub.run"),
-        ("api", "turnstream.rescuer.run"),
-        ("dev", "turnstream.retention.run"),
+        ("worker", "turnstream.redis.client.Redis.listen"),
+        ("worker", "turnstream.ops.webhooks.Sender.run"),
+        ("api", "turnstream_api.streaming.hub.Hub.run"),
+        ("api", "turnstream.turns.rescuer.run"),
+        ("dev", "turnstream.ops.retention.run"),
         ("dev", "turnstream_worker.writer.Writer.run"),
     ],
 )

@@ -4,7 +4,7 @@ import psutil
 
 from tests.harness.client import KEYS
 from tests.harness.processes import eventually
-from turnstream.pool import SIZE as POOL_SIZE
+from turnstream.redis.pool import SIZE as POOL_SIZE
 
 # One of each for the whole deployment, and they expire once no process is left.
 HEARTBEATS = {

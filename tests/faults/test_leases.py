@@ -2,7 +2,8 @@
 
 import pytest
 
-from turnstream.queue import Job, Room
+from turnstream.protocol.jobs import Job
+from turnstream.redis.queue import Room, job_line
 
 JOB = Job.of("agent", "turn", "ada")
 
@@ -27,7 +28,7 @@ async def test_a_lease_kept_for_a_worker_that_has_let_go_delays_nothing(backend)
 
 async def test_a_renewal_takes_over_another_workers_lease_only_once_it_has_lapsed(backend):
     async def renews(worker):
-        _, doubtful = await backend.queue.renew(worker, [JOB.line()], backend.log.ttls_ms)
+        _, doubtful = await backend.queue.renew(worker, [job_line(JOB)], backend.log.ttls_ms)
         return not doubtful
 
     await backend.queue.enqueue(JOB)
@@ -52,11 +53,11 @@ async def test_a_long_outage_is_not_taken_for_a_lack_of_workers(backend):
 async def test_a_job_that_its_worker_has_made_again_still_counts_as_lost(backend, local):
     await backend.queue.enqueue(JOB)
     await backend.queue.claim("one", ["agent"], 1)
-    await backend.queue.renew("one", [JOB.line()], backend.log.ttls_ms)
+    await backend.queue.renew("one", [job_line(JOB)], backend.log.ttls_ms)
     assert not await backend.queue.was_lost(JOB)
 
     await local.empty_redis()
-    await backend.queue.renew("one", [JOB.line()], backend.log.ttls_ms)
+    await backend.queue.renew("one", [job_line(JOB)], backend.log.ttls_ms)
 
     assert await backend.queue.was_lost(JOB)
 

@@ -9,7 +9,7 @@ from tests.harness.client import SSE
 from tests.harness.processes import eventually, free_port
 from turnstream.backend import open_backend
 from turnstream.errors import Rejected, Unavailable
-from turnstream.outage import persist
+from turnstream.runtime.outage import retry_outages
 from turnstream.settings import Settings
 
 
@@ -35,7 +35,7 @@ async def test_a_command_that_redis_will_always_refuse_is_one_error_and_no_retry
     async with open_backend(Settings(redis_url=redis_server.url)) as backend:
         for _ in range(3):
             with pytest.raises(Rejected):
-                await persist(lambda: backend.redis.call(backend.redis.execute(*command)))
+                await retry_outages(lambda: backend.redis.call(backend.redis.execute(*command)))
 
     assert levels(caplog) == [logging.ERROR]
     assert clue in caplog.text
@@ -77,7 +77,7 @@ async def test_a_mistake_in_sql_is_one_error_and_no_retry(urls, caplog, sql, val
     async with open_backend(Settings(database_url=urls[1])) as backend:
         for run in backend.db.run, backend.db.transact:
             with pytest.raises(Rejected):
-                await persist(lambda run=run: run(mistaken))
+                await retry_outages(lambda run=run: run(mistaken))
         assert await backend.db.run(lambda db: db.scalar(sa.select(1))) == 1
 
     assert levels(caplog) == [logging.ERROR]

@@ -6,7 +6,7 @@ import pytest
 from tests.harness.link import Link
 from tests.harness.processes import eventually, free_port
 from tests.harness.services import RedisServer, Sentinel
-from turnstream.redis import Redis
+from turnstream.redis.client import Redis
 from turnstream.settings import Settings
 
 PAST_A_LEASE_S = 5

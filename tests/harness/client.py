@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import httpx
 import msgspec
 
-from turnstream.events import Event
-from turnstream.fold import fold
+from turnstream.protocol.events import Event
+from turnstream.protocol.fold import fold
 
 KEYS = {"ada": "ada-key", "bob": "bob-key"}
 API_KEYS = ",".join(f"{owner}:{key}" for owner, key in KEYS.items())

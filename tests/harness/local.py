@@ -12,7 +12,7 @@ from turnstream import Agent
 from turnstream.backend import open_backend
 from turnstream.settings import Settings
 from turnstream.store import migrate
-from turnstream_api.auth import Credentials
+from turnstream_api.auth.identity import Credentials
 from turnstream_api.replica import Replica
 from turnstream_api.server import Server, listen
 from turnstream_worker.echo import echo

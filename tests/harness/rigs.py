@@ -10,11 +10,12 @@ import sys
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from turnstream import chain, endings
-from turnstream.entry import order
-from turnstream.queue import Queue
+from turnstream.protocol import chain
+from turnstream.protocol.entry import order
+from turnstream.redis.queue import Queue
 from turnstream.store import attempts, calls
 from turnstream.store.schema import messages
+from turnstream.turns import endings
 from turnstream_cli.main import main
 
 

@@ -11,7 +11,7 @@ import pytest
 from tests.harness.capped import peak_bytes
 from tests.harness.checks import conversation
 from tests.harness.raw import head
-from turnstream_api.page import STATIC
+from turnstream_api.http.page import STATIC
 
 MB = 10**6
 

@@ -27,9 +27,8 @@ from turnstream import (
     ToolUse,
     Usage,
     agent,
-    export,
-    webhooks,
 )
+from turnstream.ops import export, webhooks
 from turnstream.text import to_json
 
 SECRET = "whsec_" + base64.b64encode(bytes(32)).decode()

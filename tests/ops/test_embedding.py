@@ -191,18 +191,18 @@ async def test_an_empty_idempotency_key_counts_as_none(stack):
 
 async def test_server_code_starts_awaits_stops_exports_and_erases_without_http(stack, scripted):
     async with Turnstream(stack.settings).running() as chat:
-        wish = {"context": {"order": 7}, "idempotency_key": "job-1"}
-        turn = await chat.start_turn(Identity("ada", {"plan": "pro"}), "Sum\0 up", **wish)
+        submission = {"context": {"order": 7}, "idempotency_key": "job-1"}
+        turn = await chat.start_turn(Identity("ada", {"plan": "pro"}), "Sum\0 up", **submission)
         run = await scripted.next_run()
         assert (run.turn.context, run.turn.claims) == ({"order": 7}, {"plan": "pro"})
-        assert (await chat.start_turn("ada", "Sum\0 up", **wish)).id == turn.id
+        assert (await chat.start_turn("ada", "Sum\0 up", **submission)).id == turn.id
         run.finish("Done.")
         assert (await chat.wait("ada", turn.id)).content == "Done."
 
         second = await chat.start_turn("ada", "More", conversation_id=turn.conversation_id)
         assert (await chat.stop("ada", second.id)).status == "stopped"
         for code, refused in {
-            "idempotency_conflict": chat.start_turn("ada", "Other", **wish),
+            "idempotency_conflict": chat.start_turn("ada", "Other", **submission),
             "prompt_required": chat.start_turn("ada", " "),
             "body_too_large": chat.start_turn("ada", "a", context={"a": [0] * 500_000}),
             "invalid_json": chat.start_turn("ada", "a", context={"a": 10**1000}),

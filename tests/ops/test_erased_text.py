@@ -7,11 +7,13 @@ import pytest
 
 from tests.harness.checks import speaking
 from tests.harness.processes import eventually
-from turnstream import endings, entry, retention
-from turnstream.events import Done, Snapshot
-from turnstream.parts import TextPart
+from turnstream.ops import retention
+from turnstream.protocol import entry
+from turnstream.protocol.events import Done, Snapshot
+from turnstream.protocol.parts import TextPart
 from turnstream.store import messages
 from turnstream.store.schema import now
+from turnstream.turns import endings, erasure
 
 SECRET = "private"
 REMOVALS = ["truncate", "edit", "delete", "regenerate", "resend", "erase", "purge"]
@@ -40,7 +42,7 @@ async def remove(local, client, stream, how):
             message = {"id": prompt["id"], "role": "user", "parts": [{"type": "text", "text": "b"}]}
             await client.post("/api/chat", json=chat | {"message": message})
         case "erase":
-            await retention.erase(backend, "ada")
+            await erasure.erase(backend, "ada")
         case "purge":  # of a conversation that was deleted while Redis was away
             await backend.db.transact(messages.delete_conversation, "ada", stream.session_id)
             await endings.mark_and_stop(backend, stream.turn_id)
@@ -75,16 +77,16 @@ async def test_erasing_waits_for_no_turn_whatever_its_state(local, scripted, mon
     client = await local.start(scripted, worker_concurrency=2)
     stream, run = await speaking(client, scripted, SECRET)
     await client.submit(sessionId=stream.session_id, ifBusy="queue")
-    for _ in range(retention.TURNS_AT_ONCE + 5):
+    for _ in range(erasure.TURNS_AT_ONCE + 5):
         await client.submit()
 
     async def sleep(_):
         raise AssertionError("erase waited")
 
-    for module in (retention, endings):
+    for module in (erasure, endings):
         monkeypatch.setattr(module, "asyncio", SimpleNamespace(gather=asyncio.gather, sleep=sleep))
 
-    assert await retention.erase(local.backend, "ada") == retention.TURNS_AT_ONCE + 6
+    assert await erasure.erase(local.backend, "ada") == erasure.TURNS_AT_ONCE + 6
 
     await run.ended.wait()
     assert (await stream.finish())["stopReason"] == "aborted"

@@ -6,7 +6,8 @@ import base64
 from aiohttp import web
 
 from tests.harness.processes import eventually, free_port
-from turnstream import ToolResult, ToolUse, agent, export, webhooks
+from turnstream import ToolResult, ToolUse, agent
+from turnstream.ops import export, webhooks
 from turnstream.store import export as batches
 from turnstream.store import outbox
 

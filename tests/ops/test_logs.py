@@ -5,7 +5,7 @@ import logging
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from turnstream.operator_log import Formatter
+from turnstream.ops.operator_log import Formatter
 from turnstream.settings import Settings
 
 LEAKY = """

@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness.cluster import environment
 from tests.harness.processes import Process, eventually, free_port, listens
-from turnstream.redis import TIMEOUT_S
+from turnstream.redis.client import TIMEOUT_S
 from turnstream.settings import Settings
 from turnstream_api.server import SHUTDOWN_S
 

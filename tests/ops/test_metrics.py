@@ -5,7 +5,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness.processes import eventually, free_port
-from turnstream_api.auth import NoLogin
+from turnstream_api.auth.identity import NoLogin
 
 AGENTS = """
 import asyncio

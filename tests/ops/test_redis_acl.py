@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from turnstream.redis import Redis
+from turnstream.redis.client import Redis
 from turnstream.settings import Settings
 from turnstream_cli import redis_rights
 

@@ -3,9 +3,11 @@ import json
 import sqlalchemy as sa
 
 from tests.harness.processes import eventually
-from turnstream import ToolResult, ToolUse, export, retention
+from turnstream import ToolResult, ToolUse
+from turnstream.ops import export
 from turnstream.store import outbox, schema
 from turnstream.store.retention import BATCH
+from turnstream.turns import erasure
 
 
 def everything(db):
@@ -52,7 +54,7 @@ async def test_erasing_an_owner_ends_their_turns_and_leaves_nothing_of_theirs(lo
     await stream.until("text")
     await ada.submit("private", sessionId=stream.session_id, ifBusy="queue")
 
-    assert await retention.erase(local.backend, "ada") == BATCH + 2
+    assert await erasure.erase(local.backend, "ada") == BATCH + 2
 
     assert (await stream.finish())["stopReason"] == "aborted"
     await run.ended.wait()

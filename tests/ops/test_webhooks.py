@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from tests.harness.processes import eventually
 from tests.harness.provider import Provider, call
-from turnstream import ModelAgent, signing, tool, webhooks
+from turnstream import ModelAgent, tool
 from turnstream.errors import SetupError
+from turnstream.ops import signing, webhooks
 from turnstream.store import outbox
 
 Webhook = pytest.importorskip("standardwebhooks").Webhook

@@ -8,8 +8,9 @@ import sqlalchemy as sa
 from tests.harness.checks import settled, speaking
 from tests.harness.client import text_of
 from tests.harness.processes import eventually
-from turnstream import AskApproval, Text, ToolUse, entry
-from turnstream.log import Log
+from turnstream import AskApproval, Text, ToolUse
+from turnstream.protocol import entry
+from turnstream.redis.log import Log
 from turnstream.store.schema import messages
 
 WORDS = [f"{number} " for number in range(12)]

@@ -2,9 +2,10 @@
 
 import asyncio
 
-from turnstream import Text, entry
-from turnstream.events import Snapshot
-from turnstream.tasks import background
+from turnstream import Text
+from turnstream.protocol import entry
+from turnstream.protocol.events import Snapshot
+from turnstream.runtime.tasks import background
 
 
 async def test_a_large_flush_reaches_each_follower_whole_and_in_order(local):

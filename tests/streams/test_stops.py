@@ -8,7 +8,8 @@ import pytest
 
 from tests.harness.checks import contents, conversation, settled, speaking
 from tests.harness.processes import eventually
-from turnstream import ModelAgent, agent, endings
+from turnstream import ModelAgent, agent
+from turnstream.turns import endings
 
 
 def seen(turn):

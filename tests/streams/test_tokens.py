@@ -9,8 +9,8 @@ import pytest
 
 from tests.harness.checks import contents, conversation, one_storage, refusal, settled
 from turnstream import AgentError, Thinking
-from turnstream.events import Snapshot
-from turnstream.parts import TextPart
+from turnstream.protocol.events import Snapshot
+from turnstream.protocol.parts import TextPart
 from turnstream.store import schema
 
 

@@ -2,8 +2,16 @@
 
 from hypothesis import strategies as st
 
-from turnstream.events import Approval, Data, Snapshot, Text, Thinking, ToolPreview, ToolUse
-from turnstream.fold import fold
+from turnstream.protocol.events import (
+    Approval,
+    Data,
+    Snapshot,
+    Text,
+    Thinking,
+    ToolPreview,
+    ToolUse,
+)
+from turnstream.protocol.fold import fold
 
 texts = st.text(
     st.sampled_from(' \t\r\n"\\\u2028\x85é😀') | st.characters(codec="utf-8"), max_size=6

@@ -4,12 +4,12 @@ from hypothesis import strategies as st
 
 from tests.harness.client import parse_frame, parts_of, text_of
 from tests.unit.strategies import events, parts, texts
-from turnstream import entry
-from turnstream.entry import END, make
-from turnstream.events import Error
-from turnstream.fold import fold
-from turnstream_api.encodings.events import EventEncoder
-from turnstream_api.encodings.tokens import TokenEncoder
+from turnstream.protocol import entry
+from turnstream.protocol.entry import END, make
+from turnstream.protocol.events import Error
+from turnstream.protocol.fold import fold
+from turnstream_api.formats.events.encoder import EventEncoder
+from turnstream_api.formats.tokens.encoder import TokenEncoder
 
 
 def log_of(steps):

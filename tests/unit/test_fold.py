@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.unit.strategies import additions, deltas, events, parts
-from turnstream.events import Approval, Snapshot, Text, Thinking, ToolPreview, ToolUse
-from turnstream.fold import Fold, fold
-from turnstream.parts import TextPart, ThinkingPart, ToolPart, text_of, with_text
+from turnstream.protocol.events import Approval, Snapshot, Text, Thinking, ToolPreview, ToolUse
+from turnstream.protocol.fold import Fold, fold
+from turnstream.protocol.parts import TextPart, ThinkingPart, ToolPart, text_of, with_text
 
 
 def test_a_result_and_an_approval_join_their_call():

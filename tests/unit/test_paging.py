@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tests.unit.strategies import texts, values
 from turnstream.errors import Refusal
 from turnstream.text import to_json
-from turnstream_api import paging
-from turnstream_api.paging import Position
+from turnstream_api.http import paging
+from turnstream_api.http.paging import Position
 from turnstream_api.routes.conversations import After
 
 instants = st.datetimes(datetime(1970, 1, 1), datetime(9000, 1, 1), timezones=st.just(UTC))

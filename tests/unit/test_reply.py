@@ -2,8 +2,9 @@
 
 import pytest
 
-from turnstream import AgentError, Checkpoint, Data, Snapshot, TextPart, ToolUse, Turn, Usage, reply
-from turnstream.reply import Reply
+from turnstream import AgentError, Checkpoint, Data, Snapshot, TextPart, ToolUse, Turn, Usage
+from turnstream.authoring import reply
+from turnstream.authoring.reply import Reply
 from turnstream.settings import Settings
 
 

@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.unit.strategies import additions
-from turnstream.chain import advance
-from turnstream.entry import END, NOTHING, START, UNKNOWN, Entry, closing, make, order
 from turnstream.errors import Refusal
-from turnstream.events import Done, Snapshot
-from turnstream.fold import fold
-from turnstream_api.resume import Cursor
+from turnstream.protocol.chain import advance
+from turnstream.protocol.cursor import Cursor
+from turnstream.protocol.entry import END, NOTHING, START, UNKNOWN, Entry, closing, make, order
+from turnstream.protocol.events import Done, Snapshot
+from turnstream.protocol.fold import fold
 
 
 @given(st.uuids(), st.integers(0, 2**32 - 1), st.integers(0, 10**12 - 1))

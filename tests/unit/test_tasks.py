@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from turnstream.tasks import Broken, background
+from turnstream.runtime.tasks import Broken, background
 
 
 async def returns():

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.unit.strategies import texts, values
 from turnstream import Turn
-from turnstream.message import content, without_mark
-from turnstream.reply import Reply
+from turnstream.authoring.reply import Reply
+from turnstream.protocol.message import content, without_mark
 from turnstream.text import (
     TRUNCATED,
     UnfitJson,

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from turnstream import threads
+from turnstream.runtime import threads
 
 
 @pytest.fixture

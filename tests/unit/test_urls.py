@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnstream import redis_url
 from turnstream.errors import SetupError
-from turnstream.redis import Redis
+from turnstream.redis import url as redis_url
+from turnstream.redis.client import Redis
 from turnstream.settings import Settings
 from turnstream.store import url as database_url
 

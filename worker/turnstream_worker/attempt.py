@@ -10,19 +10,22 @@ from typing import Any
 
 from opentelemetry import propagate, trace
 
-from turnstream import Agent, AgentError, ToolPart, Turn, endings, entry, metrics, reading
+from turnstream import Agent, AgentError, ToolPart, Turn
+from turnstream.authoring.reply import Record, Reply
 from turnstream.backend import Backend
-from turnstream.events import Approval, Done, Error, Outcome, Snapshot
-from turnstream.fold import fold
-from turnstream.outage import persist
-from turnstream.parts import Part
-from turnstream.queue import Job
-from turnstream.reply import Record, Reply
+from turnstream.ops import metrics
+from turnstream.protocol import entry
+from turnstream.protocol.events import Approval, Done, Error, Outcome, Snapshot
+from turnstream.protocol.fold import fold
+from turnstream.protocol.jobs import Job
+from turnstream.protocol.parts import Part
+from turnstream.runtime.outage import retry_outages
+from turnstream.runtime.tasks import Tasks
 from turnstream.store import attempts, calls, messages
 from turnstream.store.attempts import Claim
 from turnstream.store.schema import now
-from turnstream.tasks import Tasks
 from turnstream.text import clean
+from turnstream.turns import endings, reading
 from turnstream_worker import briefing
 from turnstream_worker.holds import Standing
 from turnstream_worker.suspects import MAX_CRASHES
@@ -84,9 +87,9 @@ class Attempt:
         if not self._running_calls:
             self.end(Ending.SHUTDOWN)
 
-    def doubt(self) -> None:
+    def mark_broken(self) -> None:
         if self._log:
-            self._log.doubt()
+            self._log.mark_broken()
 
     async def run(self, claim: Claim) -> bool:
         """Take the claimed turn to its next resting state. Returns whether it must run again."""
@@ -110,10 +113,10 @@ class Attempt:
 
     async def _prepare(self) -> tuple[Turn, TurnLog]:
         claim, backend = self._claim, self._backend
-        turn = await persist(lambda: briefing.load_turn(backend.db, claim, backend.settings))
+        turn = await retry_outages(lambda: briefing.load_turn(backend.db, claim, backend.settings))
         parts, follows = claim.parts, entry.START
         if not claim.is_first:
-            parts, follows = await persist(self._earlier_work)
+            parts, follows = await retry_outages(self._earlier_work)
         if claim.stop:
             self.end(Ending.STOPPED)
         elif claim.crashes >= (1 if self.agent.recovery == "interrupt" else MAX_CRASHES):
@@ -184,11 +187,11 @@ class Attempt:
         if "started" in record.values:
             self._running_calls.add(record.call_id)
         if (call_id := record.call_id) is None:
-            held = await persist(
+            held = await retry_outages(
                 lambda: db.run(attempts.save, self.hold, **progress, **record.values)
             )
         else:
-            held = await persist(
+            held = await retry_outages(
                 lambda: db.transact(calls.record, self.hold, call_id, record.values, **progress)
             )
         if not held:
@@ -236,7 +239,7 @@ class Attempt:
                 async with asyncio.timeout(LAST_FLUSH_S):
                     await log.drain()
         outcome, parts, cursor = self._outcome(ending), log.parts, log.mark()
-        if await persist(
+        if await retry_outages(
             lambda: endings.commit(self._backend, self.job, self.hold, outcome, parts, cursor)
         ):
             await log.close(outcome)
@@ -246,7 +249,7 @@ class Attempt:
         # The row first, so that whoever sees an approval event can answer it.
         asked, notify = self._reply.asked, bool(self._backend.settings.webhook_url)
         ids, progress = [approval.id for approval in asked], self._progress(log, asked)
-        held, again = await persist(
+        held, again = await retry_outages(
             lambda: self._backend.db.transact(calls.wait, self.hold, ids, notify=notify, **progress)
         )
         for approval in asked if held else ():
@@ -257,7 +260,9 @@ class Attempt:
         # The row's parts are where a redo starts, so they stay at the last record.
         values = self._spent() if self.agent.recovery == "redo" else self._progress(log, [])
         await log.close()
-        await persist(lambda: self._backend.db.run(attempts.release, self.hold, "queued", **values))
+        await retry_outages(
+            lambda: self._backend.db.run(attempts.release, self.hold, "queued", **values)
+        )
 
     def _outcome(self, ending: Ending) -> Outcome:
         here, usage = self._claim.conversation_id, self._reply.usage

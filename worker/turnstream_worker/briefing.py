@@ -1,11 +1,12 @@
 """What an agent is told of its turn."""
 
-from turnstream.parts import FilePart
+from turnstream.authoring.turn import Turn
+from turnstream.protocol.history import HistoryMessage, ToolCall
+from turnstream.protocol.parts import FilePart
 from turnstream.settings import Settings
 from turnstream.store import history
 from turnstream.store.attempts import Claim
 from turnstream.store.database import Database
-from turnstream.turn import HistoryMessage, ToolCall, Turn
 
 
 async def load_turn(db: Database, claim: Claim, settings: Settings) -> Turn:

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncIterator
 
 from turnstream import Turn, agent
-from turnstream.parts import text_of
+from turnstream.protocol.parts import text_of
 
 
 @agent(recovery="continue")

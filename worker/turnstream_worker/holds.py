@@ -5,10 +5,10 @@ import enum
 from collections.abc import Callable
 
 from turnstream.backend import Backend
-from turnstream.outage import persist
+from turnstream.runtime.outage import retry_outages
+from turnstream.runtime.tasks import Tasks, background, every
 from turnstream.store import attempts
 from turnstream.store.attempts import Hold
-from turnstream.tasks import Tasks, background, every
 
 PROBE_S = 0.2
 CHECK_S = 1.0
@@ -52,7 +52,7 @@ class Holds:
             await asyncio.shield(self._outage)
         finally:
             del self._waiting[hold]
-        answer = await persist(lambda: self._backend.db.run(attempts.renumber, hold))
+        answer = await retry_outages(lambda: self._backend.db.run(attempts.renumber, hold))
         attempt, must_stop = answer or (None, None)
         heed(_standing(must_stop))
         return attempt

@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 from turnstream.backend import Backend
 from turnstream.errors import Rejected, Unavailable
-from turnstream.queue import Job, Queue
-from turnstream.redis import Redis
+from turnstream.protocol.jobs import Job
+from turnstream.redis.client import Redis
+from turnstream.redis.queue import Queue, job_line
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class Leases:
         self._loop_seen_at = time.monotonic()
 
     def add(self, job: Job) -> None:
-        self._jobs[job.turn_id.encode()] = job, job.line()
+        self._jobs[job.turn_id.encode()] = job, job_line(job)
 
     def remove(self, job: Job) -> None:
         self._jobs.pop(job.turn_id.encode(), None)

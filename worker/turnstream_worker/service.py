@@ -6,13 +6,14 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Mapping
 
-from turnstream import Agent, duties, threads
+from turnstream import Agent, duties
 from turnstream.backend import Backend
 from turnstream.errors import Unavailable
 from turnstream.model import http
+from turnstream.runtime import threads
+from turnstream.runtime.tasks import background, every
 from turnstream.store import workers
 from turnstream.store.schema import now
-from turnstream.tasks import background, every
 from turnstream_worker.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ async def run_worker(backend: Backend, agents: Mapping[str, Agent]) -> AsyncIter
             await backend.db.run(workers.announce, row)
 
     threads.install(backend.settings.worker_concurrency)
-    shared = duties.of(backend)
+    shared = duties.shared_duties(backend)
     await announce()
     logger.info("Agents: %s. The default agent is %s.", ", ".join(agents), next(iter(agents)))
     try:

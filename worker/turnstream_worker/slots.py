@@ -5,9 +5,10 @@ import contextlib
 import logging
 from collections import Counter
 
-from turnstream import shares
-from turnstream.queue import Job, Room
-from turnstream.tasks import Broken, Tasks
+from turnstream.protocol.jobs import Job
+from turnstream.redis.queue import Room
+from turnstream.runtime import shares
+from turnstream.runtime.tasks import Broken, Tasks
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnstream.errors import Unavailable
-from turnstream.outage import persist
-from turnstream.queue import Queue
+from turnstream.redis.queue import Queue
+from turnstream.runtime.outage import retry_outages
 
 SUSPECT_CRASHES = 2
 MAX_CRASHES = 5
@@ -67,7 +67,7 @@ class Suspects:
     async def is_guilty(self, turn_id: str, crashes: int) -> bool:
         if crashes >= MAX_CRASHES:
             return True
-        return await persist(lambda: self._queue.ran_alone_at(turn_id)) == crashes - 1
+        return await retry_outages(lambda: self._queue.ran_alone_at(turn_id)) == crashes - 1
 
     @contextlib.asynccontextmanager
     async def wait_in_line(
@@ -90,7 +90,7 @@ class Suspects:
         try:
             await suspect.called.wait()
             if not ending.done():
-                await persist(self._mark)
+                await retry_outages(self._mark)
             yield
         finally:
             for timer in timers:

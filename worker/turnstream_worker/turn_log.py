@@ -5,11 +5,11 @@ import enum
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from turnstream import entry
-from turnstream.events import Event, Outcome, Snapshot, Text, Thinking
-from turnstream.fold import Fold
-from turnstream.outage import backoff
-from turnstream.parts import Part
+from turnstream.protocol import entry
+from turnstream.protocol.events import Event, Outcome, Snapshot, Text, Thinking
+from turnstream.protocol.fold import Fold
+from turnstream.protocol.parts import Part
+from turnstream.runtime.outage import backoff
 from turnstream.store.attempts import Hold
 from turnstream_worker.holds import Heed
 
@@ -136,7 +136,7 @@ class TurnLog:
         else:
             await asyncio.sleep(0)
 
-    def doubt(self) -> None:
+    def mark_broken(self) -> None:
         """Redis may not have what was sent, or someone else may have the turn."""
         if self._broken or self._closed:
             return
@@ -161,7 +161,7 @@ class TurnLog:
         self._in_flight, self._written = False, True
         if flush is not Flush.LANDED:
             self._opening_refused = self._opening_in_flight and flush is Flush.REFUSED
-            self.doubt()
+            self.mark_broken()
         if self._drained and not (self._scheduled or self._drained.done()):
             self._drained.set_result(None)
 

@@ -15,18 +15,22 @@ from typing import Any
 import arq
 import msgspec
 
-from turnstream import Agent, endings, metrics, stranded, threads
+from turnstream import Agent
 from turnstream.backend import Backend
 from turnstream.errors import Rejected, Unavailable
-from turnstream.message import new_id
-from turnstream.operator_log import current_turn
-from turnstream.outage import persist
-from turnstream.queue import CANCEL_CHANNEL, FUNCTION, Job
-from turnstream.redis import FAILURES, TIMEOUT_S
+from turnstream.ops import metrics
+from turnstream.ops.operator_log import current_turn
+from turnstream.protocol.jobs import Job
+from turnstream.protocol.message import new_id
+from turnstream.redis.client import FAILURES, TIMEOUT_S
+from turnstream.redis.queue import CANCEL_CHANNEL, FUNCTION
+from turnstream.runtime import threads
+from turnstream.runtime.outage import retry_outages
+from turnstream.runtime.tasks import Tasks, turn_tasks
 from turnstream.store import attempts, messages
 from turnstream.store.attempts import Claim
-from turnstream.tasks import Tasks, turn_tasks
 from turnstream.text import to_json
+from turnstream.turns import endings, stranded
 from turnstream_worker.attempt import Attempt, Ending
 from turnstream_worker.leases import Leases
 from turnstream_worker.slots import Slots
@@ -198,7 +202,7 @@ class Worker(arq.Worker):
             # Not an outage and not the agent's doing, so every later attempt would meet it too.
             logger.exception("turn %s: it cannot be run", turn_id)
             held.attempt.end(Ending.SUPERSEDED)
-            await persist(
+            await retry_outages(
                 lambda: endings.settle(
                     self._backend, turn_id, "error", "The turn could not be run."
                 )
@@ -207,18 +211,22 @@ class Worker(arq.Worker):
     async def _claim_and_run(self, held: _Held) -> None:
         attempt, turn_id, db = held.attempt, held.attempt.job.turn_id, self._backend.db
         if not attempt.lapsed:
-            if claim := await persist(lambda: db.run(attempts.claim, attempt.hold, _NO_CRASH)):
+            if claim := await retry_outages(
+                lambda: db.run(attempts.claim, attempt.hold, _NO_CRASH)
+            ):
                 await self._run_claimed(held, claim)
                 return
             # Redis may have forgotten a live worker's claim. That worker will renew its lease,
             # and if it is dead after all, the rescuer will make one that lapses.
-            row = await persist(lambda: db.run(messages.by_id, turn_id))
+            row = await retry_outages(lambda: db.run(messages.by_id, turn_id))
             if not row or row.status != "queued":
                 return
         limit = _ANY_CRASHES if attempt.agent.recovery == "interrupt" else SUSPECT_CRASHES
-        if claim := await persist(lambda: db.run(attempts.claim, attempt.hold, limit)):
+        if claim := await retry_outages(lambda: db.run(attempts.claim, attempt.hold, limit)):
             await self._run_claimed(held, claim)
-        elif (crashes := await persist(lambda: db.run(attempts.crashes, turn_id))) is not None:
+        elif (
+            crashes := await retry_outages(lambda: db.run(attempts.crashes, turn_id))
+        ) is not None:
             await self._run_suspect(held, max(crashes, SUSPECT_CRASHES))
 
     async def _run_suspect(self, held: _Held, crashes: int) -> None:
@@ -229,7 +237,9 @@ class Worker(arq.Worker):
         async with self._suspects.wait_in_line(turn_id, crashes, attempt.ending):
             if not self._claiming:
                 held.again = True
-            elif claim := await persist(lambda: db.run(attempts.claim, attempt.hold, crashes + 1)):
+            elif claim := await retry_outages(
+                lambda: db.run(attempts.claim, attempt.hold, crashes + 1)
+            ):
                 await self._run_claimed(held, claim)
 
     async def _run_claimed(self, held: _Held, claim: Claim) -> None:
@@ -250,4 +260,4 @@ class Worker(arq.Worker):
             self._on_cancel(turn)
         for turn in doubtful:
             if held := self._held.get(turn.decode()):
-                held.attempt.doubt()
+                held.attempt.mark_broken()

@@ -6,8 +6,8 @@ import time
 
 from turnstream.backend import Backend
 from turnstream.errors import Unavailable
-from turnstream.log_budget import LogBudget
-from turnstream.tasks import Tasks, background, every
+from turnstream.redis.log.budget import LogBudget
+from turnstream.runtime.tasks import Tasks, background, every
 from turnstream_worker.holds import Holds
 from turnstream_worker.turn_log import Flush, TurnLog
 
@@ -26,7 +26,7 @@ class Writer:
         self.tasks = tasks
         self.holds = Holds(backend, tasks)
         self._log = backend.log
-        self._budget = LogBudget(backend)
+        self._budget = LogBudget(backend.redis, backend.log, backend.settings)
         self._open: dict[bytes, TurnLog] = {}
         self._dirty: list[TurnLog] = []
         self._wanted = asyncio.Event()

@@ -7,16 +7,17 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from msgspec import UNSET, UnsetType
 
-from turnstream.message import Conversation, Message
-from turnstream.parts import Wire
+from turnstream.protocol.message import Conversation, Message
+from turnstream.protocol.parts import Wire
 from turnstream.store import conversations
-from turnstream_api import edits, paging, requests, turns
-from turnstream_api.auth import Asker
-from turnstream_api.bodies.fields import Name
-from turnstream_api.openapi import UNKNOWN_CONVERSATION, documented
-from turnstream_api.paging import Flag, Limit, Page
+from turnstream_api import edits, turns
+from turnstream_api.auth.identity import Asker
+from turnstream_api.formats.fields import Name
+from turnstream_api.http import paging, requests
+from turnstream_api.http.openapi import UNKNOWN_CONVERSATION, documented
+from turnstream_api.http.paging import Flag, Limit, Page
+from turnstream_api.http.responses import json
 from turnstream_api.replica import Here, Replica
-from turnstream_api.responses import json
 
 router = APIRouter(prefix="/api", tags=["conversations"])
 

@@ -6,10 +6,10 @@ from typing import Literal
 from fastapi import APIRouter, Response
 
 from turnstream.errors import Rejected, SetupError
-from turnstream.redis import TIMEOUT_S
+from turnstream.redis.client import TIMEOUT_S
 from turnstream.store import migrate
+from turnstream_api.http.responses import json
 from turnstream_api.replica import Here
-from turnstream_api.responses import json
 
 router = APIRouter(tags=["health"])
 

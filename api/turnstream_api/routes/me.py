@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Response
 
-from turnstream.parts import Wire
-from turnstream_api.auth import Asker
-from turnstream_api.openapi import documented
-from turnstream_api.responses import json
+from turnstream.protocol.parts import Wire
+from turnstream_api.auth.identity import Asker
+from turnstream_api.http.openapi import documented
+from turnstream_api.http.responses import json
 
 router = APIRouter(tags=["login"])
 

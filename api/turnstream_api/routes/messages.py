@@ -4,17 +4,18 @@ from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
 
-from turnstream.message import Message, Role
-from turnstream.parts import Wire
+from turnstream.protocol.message import Message, Role
+from turnstream.protocol.parts import Wire
 from turnstream.store import messages
 from turnstream.store.rows import Row
-from turnstream_api import edits, paging, requests, turns
-from turnstream_api.auth import Asker
-from turnstream_api.bodies.fields import Name
-from turnstream_api.openapi import UNKNOWN_CONVERSATION, documented
-from turnstream_api.paging import Limit, Page, Position
+from turnstream_api import edits, turns
+from turnstream_api.auth.identity import Asker
+from turnstream_api.formats.fields import Name
+from turnstream_api.http import paging, requests
+from turnstream_api.http.openapi import UNKNOWN_CONVERSATION, documented
+from turnstream_api.http.paging import Limit, Page, Position
+from turnstream_api.http.responses import json
 from turnstream_api.replica import Here, Replica
-from turnstream_api.responses import json
 
 router = APIRouter(prefix="/api/conversations/{conversation_id}/messages", tags=["messages"])
 

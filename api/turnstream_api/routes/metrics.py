@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
-from turnstream import scrape
-from turnstream_api.auth import NoLogin, unauthorized
+from turnstream.ops import scrape
+from turnstream_api.auth.identity import NoLogin, unauthorized
 from turnstream_api.replica import Here
 
 router = APIRouter(tags=["health"])

@@ -1,9 +1,10 @@
 """A turn's conversation for a framework. No I/O."""
 
+from turnstream.authoring.turn import Turn
 from turnstream.model import files, messages
 from turnstream.model.messages import Dialect, Message
-from turnstream.parts import FilePart, Part, TextPart
-from turnstream.turn import HistoryMessage, Turn
+from turnstream.protocol.history import HistoryMessage
+from turnstream.protocol.parts import FilePart, Part, TextPart
 
 
 def chat_messages(turn: Turn) -> list[Message]:

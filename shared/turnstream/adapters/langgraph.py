@@ -19,13 +19,13 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt
 
-from turnstream.adapters.calls import Calls
+from turnstream.adapters.call_tracker import Calls
 from turnstream.adapters.history import chat_messages
-from turnstream.agents import Agent
+from turnstream.authoring.agents import Agent
+from turnstream.authoring.outputs import Checkpoint, MaxTokens, Output
+from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
-from turnstream.events import Data, Thinking, Usage
-from turnstream.outputs import Checkpoint, MaxTokens, Output
-from turnstream.turn import Turn
+from turnstream.protocol.events import Data, Thinking, Usage
 
 _LENGTH_LIMIT = ("length", "max_tokens", "MAX_TOKENS")
 

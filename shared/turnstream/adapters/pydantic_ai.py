@@ -12,16 +12,16 @@ from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.run import AgentRunResult
 from pydantic_ai.usage import RunUsage
 
-from turnstream import threads
-from turnstream.adapters.calls import Calls
+from turnstream.adapters.call_tracker import Calls
 from turnstream.adapters.history import chat_messages
-from turnstream.agents import Agent
-from turnstream.events import Data, Snapshot, Thinking, Usage
-from turnstream.fold import fold
+from turnstream.authoring.agents import Agent
+from turnstream.authoring.outputs import Checkpoint, MaxTokens, Output
+from turnstream.authoring.reply import Record, Reply
+from turnstream.authoring.turn import Turn
 from turnstream.model.messages import Message
-from turnstream.outputs import Checkpoint, MaxTokens, Output
-from turnstream.reply import Record, Reply
-from turnstream.turn import Turn
+from turnstream.protocol.events import Data, Snapshot, Thinking, Usage
+from turnstream.protocol.fold import fold
+from turnstream.runtime import threads
 
 _MESSAGES = ai.ModelMessagesTypeAdapter
 

@@ -1,8 +1,1 @@
-"""The agent for OpenAI-compatible endpoints, and its tools."""
-
-from turnstream.model.agent import ModelAgent
-from turnstream.model.functions import tool
-from turnstream.model.mcp import MCP
-from turnstream.model.tools import ToolError
-
-__all__ = ["MCP", "ModelAgent", "ToolError", "tool"]
+"""The client for OpenAI-compatible models, and the agent built on it. No replica imports it."""

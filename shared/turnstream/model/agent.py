@@ -6,22 +6,22 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any
 
-from turnstream.agents import Agent
+from turnstream.authoring.agents import Agent
+from turnstream.authoring.functions import tool
+from turnstream.authoring.mcp import MCP
+from turnstream.authoring.outputs import MaxTokens, Output
+from turnstream.authoring.tools import Tool, by_name
+from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
 from turnstream.model import failures, http, steps
-from turnstream.model.calls import run_calls
 from turnstream.model.completion import Completion
 from turnstream.model.endpoint import endpoint
 from turnstream.model.failures import Failure
-from turnstream.model.functions import tool
-from turnstream.model.mcp import MCP
 from turnstream.model.request import Request
 from turnstream.model.steps import Step, StepCall
-from turnstream.model.tools import Tool, by_name
+from turnstream.model.tool_runner import run_calls
 from turnstream.model.watchdog import Watchdog
-from turnstream.outputs import MaxTokens, Output
 from turnstream.text import clean
-from turnstream.turn import Turn
 
 Tools = Iterable[Callable[..., Any] | Tool | MCP]
 

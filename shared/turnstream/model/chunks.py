@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from turnstream.events import Usage
+from turnstream.protocol.events import Usage
 
 
 class Function(msgspec.Struct, gc=False):

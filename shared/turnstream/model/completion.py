@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnstream.events import Thinking
 from turnstream.model import failures
 from turnstream.model.chunks import CallDelta, Delta, Function, Tokens, decode, decode_broken_text
 from turnstream.model.failures import Failure
+from turnstream.protocol.events import Thinking
 
 MAX_BYTES = 64 * 2**20
 """For one line, and for all that is held back from viewers: tool arguments and signatures."""

@@ -4,7 +4,7 @@ import base64
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from turnstream.parts import FilePart
+from turnstream.protocol.parts import FilePart
 from turnstream.text import clean
 
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}

@@ -3,13 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
-from functools import lru_cache
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
 from turnstream.model.pacing import Pace, Pacer
+from turnstream.runtime.proxies import proxy_for
 
 _pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, Pacer]] = {}
 
@@ -45,14 +43,6 @@ async def post(url: str, headers: Mapping[str, str], body: bytes) -> AsyncIterat
                 yield Response(raw, pace)
     except aiohttp.ClientError as error:
         raise Broken(f"{type(error).__name__}: {error}") from error
-
-
-@lru_cache
-def proxy_for(url: str) -> str | None:
-    """From `HTTPS_PROXY` and its kin. aiohttp would look them up in a thread for each request."""
-    parts = urlsplit(url)
-    local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-    return None if local or proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
 
 
 def _pool() -> tuple[aiohttp.ClientSession, Pacer]:

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from turnstream.authoring.tools import NOT_RUN, OUTCOME_UNKNOWN, wire_name
 from turnstream.model import files, steps
 from turnstream.model.steps import Step, StepCall
-from turnstream.model.tools import NOT_RUN, OUTCOME_UNKNOWN, wire_name
-from turnstream.parts import FilePart
+from turnstream.protocol.history import HistoryMessage
+from turnstream.protocol.parts import FilePart
 from turnstream.text import to_json
-from turnstream.turn import HistoryMessage
 
 Message = dict[str, Any]
 Exchange = list[Message]

@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 import msgspec
 from opentelemetry import trace
 
+from turnstream.authoring.tools import Tool
+from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
 from turnstream.model import messages, window
 from turnstream.model.completion import Completion
@@ -18,9 +20,7 @@ from turnstream.model.endpoint import Endpoint
 from turnstream.model.failures import Failure
 from turnstream.model.messages import Dialect, Exchange
 from turnstream.model.steps import Step
-from turnstream.model.tools import Tool
 from turnstream.text import to_json
-from turnstream.turn import Turn
 
 logger = logging.getLogger(__name__)
 tracer = trace.get_tracer("turnstream")

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from turnstream.events import ToolUse
 from turnstream.model.completion import Call, Completion
-from turnstream.parts import Part, TextPart, ThinkingPart, ToolPart
+from turnstream.protocol.events import ToolUse
+from turnstream.protocol.history import ToolCall
+from turnstream.protocol.parts import Part, TextPart, ThinkingPart, ToolPart
 from turnstream.text import clean, from_json, to_plain
-from turnstream.turn import ToolCall
 
 
 class Memo(msgspec.Struct, frozen=True, omit_defaults=True, tag="model"):

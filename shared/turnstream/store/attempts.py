@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from turnstream.events import Error, Outcome, Usage
-from turnstream.message import Status, age_s, status_of
-from turnstream.parts import Part
-from turnstream.queue import Job
+from turnstream.protocol.events import Error, Outcome, Usage
+from turnstream.protocol.jobs import Job
+from turnstream.protocol.message import Status, age_s, status_of
+from turnstream.protocol.parts import Part
 from turnstream.store import outbox, prepared
 from turnstream.store.rows import COLUMNS, Row, first_row
 from turnstream.store.schema import NOT_ENDED, UNFINISHED, messages, now

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from turnstream.errors import Refusal
-from turnstream.message import new_id
+from turnstream.protocol.message import new_id
 from turnstream.store import conversations, messages, schema
 from turnstream.store.rows import Row
 from turnstream.store.submit import Submission
@@ -21,22 +21,22 @@ def turn_with_notes(db: sa.Connection, owner: str, turn_id: str) -> tuple[Row, d
     return turn, request.get("notes", {})
 
 
-def after(db: sa.Connection, wish: Submission, *, turn_id: str, depth: int) -> Submission:
+def after(db: sa.Connection, submission: Submission, *, turn_id: str, depth: int) -> Submission:
     """Place a submission after a turn.
 
     If its conversation has moved on, that is in a new one, with a copy of `depth` messages.
     """
-    turn = messages.get_turn(db, wish.owner, turn_id)
+    turn = messages.get_turn(db, submission.owner, turn_id)
     if turn.unfinished and not turn.stop:
         raise Refusal(409, "turn_in_progress", turnId=turn.id)
-    conversations.extend(db, wish.owner, turn.conversation_id)
-    wish = replace(wish, agent_id=wish.agent_id or turn.agent_id)
-    if messages.page(db, wish.owner, turn.conversation_id, 1)[0].id == turn.id:
-        return replace(wish, conversation_id=turn.conversation_id)
-    for other in messages.unfinished(db, wish.owner, turn.conversation_id):
+    conversations.extend(db, submission.owner, turn.conversation_id)
+    submission = replace(submission, agent_id=submission.agent_id or turn.agent_id)
+    if messages.page(db, submission.owner, turn.conversation_id, 1)[0].id == turn.id:
+        return replace(submission, conversation_id=turn.conversation_id)
+    for other in messages.unfinished(db, submission.owner, turn.conversation_id):
         if other.position <= turn.position:  # its row does not have its text yet
             raise Refusal(409, "turn_in_progress", turnId=other.id)
-    return replace(wish, conversation_id=_copy(db, turn, depth))
+    return replace(submission, conversation_id=_copy(db, turn, depth))
 
 
 def _copy(db: sa.Connection, turn: Row, depth: int) -> str:

@@ -8,13 +8,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from turnstream.errors import Refusal
-from turnstream.parts import ToolPart
+from turnstream.protocol.history import ToolCall
+from turnstream.protocol.parts import ToolPart
 from turnstream.store import attempts, backlog, outbox, prepared
 from turnstream.store.attempts import Hold
 from turnstream.store.database import upsert
 from turnstream.store.rows import COLUMNS, Row, first_row
 from turnstream.store.schema import messages, now, tool_calls
-from turnstream.turn import ToolCall
 
 _t, _m = tool_calls.c, messages.c
 

@@ -52,30 +52,32 @@ class Placement:
     removed: messages.Removed = field(default_factory=messages.Removed)
     """The turns that had to go."""
 
-    def __call__(self, db: sa.Connection, wish: Submission) -> Submission:
-        lock(db, f"chat {wish.owner} {self.chat_id}")
-        here = find(db, wish.owner, self.chat_id)
-        if here is None and wish.drafts:
-            new = conversations.create(db, wish.owner, agent_id=wish.agent_id, alias=self.chat_id)
-            return replace(wish, conversation_id=new.id)
+    def __call__(self, db: sa.Connection, submission: Submission) -> Submission:
+        lock(db, f"chat {submission.owner} {self.chat_id}")
+        here = find(db, submission.owner, self.chat_id)
+        if here is None and submission.drafts:
+            new = conversations.create(
+                db, submission.owner, agent_id=submission.agent_id, alias=self.chat_id
+            )
+            return replace(submission, conversation_id=new.id)
         if here is None:
             raise conversations.not_found(self.chat_id)
-        conversations.extend(db, wish.owner, here)
-        wish = replace(wish, conversation_id=here)
+        conversations.extend(db, submission.owner, here)
+        submission = replace(submission, conversation_id=here)
 
-        if not wish.drafts:
+        if not submission.drafts:
             prompt = _prompt_of(db, here, self.message_id)
-        elif (known := _named(db, here, wish.drafts[-1].alias)) is None:
-            return wish
+        elif (known := _named(db, here, submission.drafts[-1].alias)) is None:
+            return submission
         elif (prompt := known).role != "user":
             raise Refusal(400, "invalid_request", "This message id belongs to a reply.")
-        elif not self.regenerate and prompt.parts != wish.drafts[-1].parts:
-            self.removed = messages.remove_from(db, wish.owner, here, prompt.position)
-            return wish
+        elif not self.regenerate and prompt.parts != submission.drafts[-1].parts:
+            self.removed = messages.remove_from(db, submission.owner, here, prompt.position)
+            return submission
         elif not self.regenerate and not self.message_id:
             self._refuse_repeat(db, prompt)
-        self.removed = messages.remove_from(db, wish.owner, here, prompt.position + 1)
-        return replace(wish, drafts=[Draft("user", prompt.parts)], reuse_prompt=True)
+        self.removed = messages.remove_from(db, submission.owner, here, prompt.position + 1)
+        return replace(submission, drafts=[Draft("user", prompt.parts)], reuse_prompt=True)
 
     def _refuse_repeat(self, db: sa.Connection, prompt: Row) -> None:
         later = _in(prompt.conversation_id).where(_m.position > prompt.position)

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from turnstream.errors import Refusal
-from turnstream.message import Conversation, new_id
+from turnstream.protocol.message import Conversation, new_id
 from turnstream.store import prepared
 from turnstream.store.schema import conversations, now
 

@@ -13,7 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.util import await_, greenlet_spawn
 
 from turnstream.errors import Refusal
-from turnstream.outage import Outage
+from turnstream.runtime.outage import Outage
 from turnstream.settings import Settings
 from turnstream.store import engines, failures, url
 from turnstream.store.engines import TIMEOUT_S

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from turnstream.message import Conversation
+from turnstream.protocol.message import Conversation
 from turnstream.store import calls
 from turnstream.store.rows import COLUMNS, Row
 from turnstream.store.schema import ByteSize, conversations, messages, tool_calls

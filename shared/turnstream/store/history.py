@@ -2,11 +2,11 @@
 
 import sqlalchemy as sa
 
-from turnstream.parts import ToolPart
+from turnstream.protocol.history import HistoryMessage, ToolCall
+from turnstream.protocol.parts import ToolPart
 from turnstream.store import calls, prepared
 from turnstream.store.attempts import Claim
 from turnstream.store.schema import ByteSize, messages
-from turnstream.turn import HistoryMessage, ToolCall
 
 MAX_BYTES = 64 * 2**20
 """Older messages are left out past this, since any message can hold megabytes of files."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from turnstream.errors import Refusal
-from turnstream.message import Role, Status, new_id
-from turnstream.parts import Part, text_of, with_text
+from turnstream.protocol.message import Role, Status, new_id
+from turnstream.protocol.parts import Part, text_of, with_text
 from turnstream.store import agent_choice, conversations, prepared, schema
 from turnstream.store.rows import COLUMNS, Row, all_rows, first_row
 from turnstream.store.schema import NOT_ENDED, UNFINISHED, messages, now

@@ -8,11 +8,11 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import force_setattr
 
-from turnstream.entry import START
-from turnstream.events import Done, Error, Outcome, Usage
-from turnstream.message import Message, Role, Status, StopReason, content
-from turnstream.parts import Part, ended, text_of, with_approvals
-from turnstream.queue import Job
+from turnstream.protocol.entry import START
+from turnstream.protocol.events import Done, Error, Outcome, Usage
+from turnstream.protocol.jobs import Job
+from turnstream.protocol.message import Message, Role, Status, StopReason, content
+from turnstream.protocol.parts import Part, ended, text_of, with_approvals
 from turnstream.store.schema import messages
 
 

@@ -8,8 +8,8 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-from turnstream.events import Usage
-from turnstream.parts import Part
+from turnstream.protocol.events import Usage
+from turnstream.protocol.parts import Part
 from turnstream.text import clean
 
 

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from turnstream.entry import START
 from turnstream.errors import Refusal
-from turnstream.message import Role, new_id
-from turnstream.parts import FilePart, Part, TextPart, ToolPart, text_of
+from turnstream.protocol.entry import START
+from turnstream.protocol.message import Role, new_id
+from turnstream.protocol.parts import FilePart, Part, TextPart, ToolPart, text_of
 from turnstream.store import agent_choice, backlog, conversations, prepared, repeats, schema
 from turnstream.store.agent_choice import Catalog
 from turnstream.store.database import lock, transaction
@@ -92,24 +92,26 @@ _RECENT = (
 
 def submit(
     db: sa.Connection,
-    wish: Submission,
+    submission: Submission,
     *,
     catalog: Catalog,
     max_unfinished: int,
     trace: dict[str, str],
 ) -> Accepted:
-    owner, limit = wish.owner, backlog.limit_from(max_unfinished)
-    fresh = not (wish.conversation_id or wish.place)
-    if fresh and _is_usual(db, wish, limit):  # there is nothing to lock, so one statement may do
-        turn, ahead, batches = _prepare(db, wish, catalog, trace)
+    owner, limit = submission.owner, backlog.limit_from(max_unfinished)
+    fresh = not (submission.conversation_id or submission.place)
+    if fresh and _is_usual(
+        db, submission, limit
+    ):  # there is nothing to lock, so one statement may do
+        turn, ahead, batches = _prepare(db, submission, catalog, trace)
         if (others := backlog.insert_if_low(db, owner, batches, limit)) is not None:
             return Accepted(turn, ahead, others)
     with transaction(db):
-        if wish.place:
-            _refuse_used_key(db, wish)
-            wish = wish.place(db, wish)
-        turn, ahead, batches = _prepare(db, wish, catalog, trace)
-        worth_trying = not fresh and _is_usual(db, wish, limit)
+        if submission.place:
+            _refuse_used_key(db, submission)
+            submission = submission.place(db, submission)
+        turn, ahead, batches = _prepare(db, submission, catalog, trace)
+        worth_trying = not fresh and _is_usual(db, submission, limit)
         others = backlog.insert_if_low(db, owner, batches, limit) if worth_trying else None
         if others is None:
             leaving = sum(1 for row in ahead if row.stop and row.status != "waiting")
@@ -119,44 +121,44 @@ def submit(
     return Accepted(turn, ahead, others)
 
 
-def _refuse_used_key(db: sa.Connection, wish: Submission) -> None:
+def _refuse_used_key(db: sa.Connection, submission: Submission) -> None:
     """Make copies of a request take turns, and refuse all but the first.
 
     Elsewhere the key's unique index does that. But a regenerate or an edit removes the turn that
     an earlier copy started, and its key with it, before the index can object.
     """
-    if key := wish.idempotency_key:
-        lock(db, f"key {wish.owner} {key}")
-        if turn := repeats.by_key(db, wish.owner, key):
+    if key := submission.idempotency_key:
+        lock(db, f"key {submission.owner} {key}")
+        if turn := repeats.by_key(db, submission.owner, key):
             raise Refusal(409, "turn_in_progress", turnId=turn.id)
 
 
-def _is_usual(db: sa.Connection, wish: Submission, limit: int) -> bool:
+def _is_usual(db: sa.Connection, submission: Submission, limit: int) -> bool:
     """A prompt and its turn, which one statement can count and insert."""
-    return len(wish.drafts) <= 1 and backlog.allows_rough_count(db, limit)
+    return len(submission.drafts) <= 1 and backlog.allows_rough_count(db, limit)
 
 
 def _prepare(
-    db: sa.Connection, wish: Submission, catalog: Catalog, trace: dict[str, str]
+    db: sa.Connection, submission: Submission, catalog: Catalog, trace: dict[str, str]
 ) -> tuple[Row, list[Row], list[Batch]]:
     """The turn, the unfinished turns ahead of it, and the rows to insert."""
-    owner, drafts, ahead, batches = wish.owner, wish.drafts, list[Row](), list[Batch]()
+    owner, drafts, ahead, batches = submission.owner, submission.drafts, list[Row](), list[Batch]()
     title = conversations.title_from(text_of(next(d.parts for d in drafts if d.role == "user")))
-    if (here := wish.conversation_id) is None:
-        agent_id, position = catalog.admit(wish.agent_id), len(drafts) + 1
+    if (here := submission.conversation_id) is None:
+        agent_id, position = catalog.admit(submission.agent_id), len(drafts) + 1
         new = conversations.new_row(
-            owner, title=title, agent_id=wish.agent_id, last_position=position
+            owner, title=title, agent_id=submission.agent_id, last_position=position
         )
         here = new["id"]
         batches.append((schema.conversations, [new]))
     else:
         position, own = conversations.extend(db, owner, here, len(drafts) + 1, title)
-        if wish.agent_id:
-            agent_id = catalog.admit(wish.agent_id)
+        if submission.agent_id:
+            agent_id = catalog.admit(submission.agent_id)
         else:
             agent_id = agent_choice.choose(db, here, own, catalog)
-        ahead = _make_way(db, wish, here)
-        if wish.reuse_prompt and _ends_with_prompt(db, wish, here):
+        ahead = _make_way(db, submission, here)
+        if submission.reuse_prompt and _ends_with_prompt(db, submission, here):
             drafts = []
 
     time = now()
@@ -167,12 +169,17 @@ def _prepare(
     turn = Row(
         *(new_id(), here, position, owner, "assistant", [], "queued", time, time),
         agent_id=agent_id,
-        request_hash=wish.request_hash,
+        request_hash=submission.request_hash,
         unfinished=True,
         cursor=START.decode(),
     )
-    request = {"context": wish.context, "claims": wish.claims, "notes": wish.notes, "trace": trace}
-    values.append(_values(turn, request, wish.idempotency_key))
+    request = {
+        "context": submission.context,
+        "claims": submission.claims,
+        "notes": submission.notes,
+        "trace": trace,
+    }
+    values.append(_values(turn, request, submission.idempotency_key))
     return turn, ahead, [*batches, (messages, values)]
 
 
@@ -181,19 +188,21 @@ def _values(row: Row, request: Any = None, key: str | None = None) -> dict[str, 
     return values | {"request": request, "idempotency_key": key}
 
 
-def _make_way(db: sa.Connection, wish: Submission, conversation_id: str) -> list[Row]:
-    follow = _INTERRUPT if wish.if_busy == "interrupt" else _FOLLOW
-    ahead = all_rows(prepared.rows(db, follow, {"asker": wish.owner, "here": conversation_id}))
+def _make_way(db: sa.Connection, submission: Submission, conversation_id: str) -> list[Row]:
+    follow = _INTERRUPT if submission.if_busy == "interrupt" else _FOLLOW
+    ahead = all_rows(
+        prepared.rows(db, follow, {"asker": submission.owner, "here": conversation_id})
+    )
     busy = [turn for turn in ahead if not turn.stop]
-    if busy and wish.if_busy == "reject":
+    if busy and submission.if_busy == "reject":
         raise Refusal(409, "turn_in_progress", turnId=min(busy, key=lambda t: t.position).id)
     return ahead
 
 
-def _ends_with_prompt(db: sa.Connection, wish: Submission, conversation_id: str) -> bool:
+def _ends_with_prompt(db: sa.Connection, submission: Submission, conversation_id: str) -> bool:
     recent = all_rows(prepared.rows(db, _RECENT, {"here": conversation_id}))
     last = next((row for row in recent if not _is_empty_reply(row)), None)
-    if last is None or last.role != "user" or not _repeats(wish.drafts[-1].parts, last.parts):
+    if last is None or last.role != "user" or not _repeats(submission.drafts[-1].parts, last.parts):
         return False
     # A running turn's row is empty until it commits, whatever it has streamed.
     running = [row for row in recent if row.unfinished and row.position > last.position]

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import unquote, urlencode
 
 from turnstream.errors import SetupError
-from turnstream.url_options import Options
+from turnstream.runtime.url_options import Options
 
 VARIABLE = "TURNSTREAM_DATABASE_URL"
 MALFORMED = (

@@ -1,0 +1,1 @@
+"""One package for each wire format, with its request body, its encoder and its routes."""

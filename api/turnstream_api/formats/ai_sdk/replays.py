@@ -1,0 +1,26 @@
+"""Whether a client that resumes by counting chunks can be given the same chunks again."""
+
+from turnstream.errors import Unavailable
+from turnstream.protocol.chain import advance
+from turnstream.protocol.entry import START
+from turnstream.protocol.events import Snapshot
+from turnstream.redis.log import after
+from turnstream.store.rows import Row
+from turnstream.turns import reading
+from turnstream_api.replica import Replica
+
+
+async def has_no_snapshot(replica: Replica, turn: Row) -> bool:
+    """Whether the log, read from the start, has only added to the turn so far."""
+    position, start = START, START
+    while True:
+        try:
+            page = await reading.page(replica.backend, turn, start)
+        except Unavailable:
+            return False
+        entries, position, gap = advance(position, page.entries, whole=True)
+        if gap or any(isinstance(entry.event, Snapshot) for entry in entries):
+            return False
+        if not page.more:
+            return page.ending is None or position == page.row.entry_id
+        turn, start = page.row, after(page.last)

@@ -1,0 +1,1 @@
+"""`/turn` and its event stream, which shows every event under its own name."""

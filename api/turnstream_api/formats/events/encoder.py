@@ -1,0 +1,28 @@
+"""The event stream: every event, under its own name."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from turnstream.protocol.entry import Entry
+from turnstream.protocol.events import Event
+from turnstream.text import to_json
+from turnstream_api.streaming.encoder import Encoder
+
+_FRAME = b"id: %b:%b\nevent: %b\ndata: %b\n\n"
+_NAMES = {kind: str(kind.__struct_config__.tag).encode() for kind in get_args(Event)}
+
+
+class EventEncoder(Encoder):
+    def __init__(self, turn_id: str, conversation_id: str, position: bytes) -> None:
+        turn = to_json({"type": "turn", "turnId": turn_id, "sessionId": conversation_id})
+        self._first = _FRAME % (turn_id.encode(), position, b"turn", turn)
+
+    def begin(self) -> bytes:
+        return self._first
+
+    def encode(self, entries: Sequence[Entry]) -> bytes:
+        return b"".join(map(_frame, entries))
+
+
+def _frame(entry: Entry) -> bytes:
+    return _FRAME % (entry.turn, entry.id, _NAMES[type(entry.event)], entry.json)

@@ -1,0 +1,1 @@
+"""The token stream: a turn's text and its outcome."""

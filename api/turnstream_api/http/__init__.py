@@ -1,0 +1,1 @@
+"""HTTP itself: connections, bodies, refusals, pages of a list and the OpenAPI document."""

@@ -1,0 +1,1 @@
+"""Getting a turn's log to its viewers, in any format."""

@@ -1,0 +1,219 @@
+"""Responses that last as long as a turn: a stream of its events, or one answer at its end."""
+
+import asyncio
+import time
+from typing import TypeVar
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from turnstream.errors import Refusal
+from turnstream.ops import metrics
+from turnstream.protocol.entry import START, Entry
+from turnstream.protocol.events import Text, Thinking
+from turnstream.store.rows import Row
+from turnstream_api.replica import Replica
+from turnstream_api.streaming.encoder import Encoder
+
+T = TypeVar("T")
+
+SSE = "text/event-stream"
+SSE_HEADERS = {
+    "content-type": SSE,
+    "cache-control": "no-cache, no-transform",
+    "x-accel-buffering": "no",
+}
+HAND_OVER = "turnstream.hand_over"
+"""Our own server sets this key of the scope. A response's last message may then have it too, with
+a function that the server calls for the body once the app has returned. That frees the app's
+frames, a quarter of a viewer's memory, and lets deltas go straight to the connection.
+"""
+KEEPALIVE = b": keepalive\n\n"
+SLICE_BYTES = 32 * 1024
+
+
+async def _until_disconnect(
+    replica: Replica, turn: Row, receive: Receive, work: asyncio.Task[T], stop_on_disconnect: bool
+) -> T | None:
+    """The work's result, or None if the client left or the work was cancelled, as a drain does.
+
+    The work has a task of its own, or every token would resume all of the middleware's frames.
+    """
+    watcher = asyncio.create_task(_disconnect(receive))
+    try:
+        with replica.releasing(work.cancel):
+            await asyncio.wait([work, watcher], return_when=asyncio.FIRST_COMPLETED)
+        if work.done():
+            return None if work.cancelled() else work.result()
+        # A close of ours never counts as the client's.
+        if stop_on_disconnect and not work.cancelling():
+            replica.stop_soon(turn)
+        return None
+    finally:
+        work.cancel()
+        watcher.cancel()
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+class EventStream(Response):
+    def __init__(
+        self,
+        replica: Replica,
+        turn: Row,
+        encoder: Encoder,
+        position: bytes = START,
+        *,
+        headers: dict[str, str] | None = None,
+        stop_on_disconnect: bool = False,
+    ) -> None:
+        self.status_code, self.background = 200, None
+        self.init_headers(SSE_HEADERS | dict(encoder.headers) | (headers or {}))
+        self._replica, self._encoder, self._seats = replica, encoder, replica.hub.seats
+        self._viewer = replica.hub.viewer(turn, position, encoder.ends_when_waiting)
+        self._stop_on_disconnect = stop_on_disconnect
+        self._sent_at = time.monotonic()
+        self._keepalive_due = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        if scope["method"] == "HEAD":
+            await send({"type": "http.response.body"})
+            return
+        if self._viewer.position != START:
+            metrics.RESUMES.inc()
+        if HAND_OVER in scope:
+            await send({"type": "http.response.body", HAND_OVER: self._send_body})
+        else:
+            await self._send_body(receive, send, None)
+
+    async def _send_body(
+        self, receive: Receive, send: Send, transport: asyncio.WriteTransport | None
+    ) -> None:
+        self._transport = transport
+        self._task = asyncio.create_task(self._view(send))
+        # If the body is left unfinished, the server aborts the connection. Many clients would
+        # take a clean end for a finished answer.
+        turn = self._viewer.row
+        await _until_disconnect(self._replica, turn, receive, self._task, self._stop_on_disconnect)
+
+    async def _view(self, send: Send) -> None:
+        viewer = self._viewer
+        with self._replica.hub.attach(viewer, self._task.cancel) as self._seat:
+            viewer.shortcut = self._write_delta
+            self._tick()
+            try:
+                await self._pump(send)
+            except asyncio.CancelledError:
+                # That is how a viewer is let go. A cancelled task would keep the traceback, and so
+                # the unsent body, in a cycle until the next collection.
+                pass
+            finally:
+                self._timer.cancel()
+                viewer.shortcut = None  # another cycle
+
+    async def _pump(self, send: Send) -> None:
+        viewer, encoder = self._viewer, self._encoder
+        body = encoder.begin()
+        while not (viewer.ended or encoder.finished):
+            if body or self._keepalive_due:
+                await self._send(send, body or KEEPALIVE, more=True)
+            del body  # the next entries may be long in coming
+            body = await self._next_body()
+        await self._send(send, body + encoder.waiting() if viewer.waiting_row else body, more=False)
+
+    async def _next_body(self) -> bytes:
+        """The next entries, encoded. Large ones wait until the replica has room for them."""
+        viewer, encoder, seats, seat = self._viewer, self._encoder, self._seats, self._seat
+        while entries := await viewer.next():
+            copies = not viewer.is_live or encoder.would_copy(entries)
+            new = sum(item.size for item in entries) + copies * encoder.shared_bytes
+            # The encoder may keep all this as well as send it.
+            size = encoder.held_bytes + 2 * new
+            if seats.try_hold(seat, size):
+                body = encoder.encode(entries)
+                # A turn's only live viewer frees what it has copied, so its copy adds nothing.
+                if copies and (not viewer.is_live or self._replica.hub.has_company(viewer)):
+                    encoder.note_unshared()
+                seats.hold(seat, encoder.held_bytes + len(body))
+                return body
+            del entries
+            viewer.put_back()
+            seats.hold(seat, encoder.held_bytes)  # it may have been given room that is too small
+            seat.blocked_at = time.monotonic()
+            await seats.wait_to_hold(seat, size)
+            seat.blocked_at = None
+        return b""
+
+    async def _send(self, send: Send, body: bytes, *, more: bool) -> None:
+        """In slices, because the server would take any size into its buffer without waiting."""
+        seat, start = self._seat, 0
+        while len(body) - start > SLICE_BYTES:
+            # After a whole event if there is one, so that a client can show all that it gets.
+            end = body.rfind(b"\n\n", start, start + SLICE_BYTES)
+            end = start + SLICE_BYTES if end < 0 else end + 2
+            seat.blocked_at = self._sent_at = time.monotonic()
+            await send({"type": "http.response.body", "body": body[start:end], "more_body": True})
+            start = end
+        seat.blocked_at = self._sent_at = time.monotonic()
+        await send({"type": "http.response.body", "body": body[start:], "more_body": more})
+        seat.blocked_at, self._keepalive_due = None, False
+        self._seats.hold(seat, self._encoder.held_bytes)
+
+    def _write_delta(self, item: Entry) -> bool:
+        """Most entries are one delta for a client that keeps up, and go straight to its socket."""
+        transport, kind = self._transport, type(item.event)
+        if transport is None or not (kind is Text or kind is Thinking) or item.size > SLICE_BYTES:
+            return False
+        if transport.get_write_buffer_size() or transport.is_closing() or self._encoder.finished:
+            return False
+        if body := self._encoder.encode((item,)):
+            transport.write(b"%x\r\n%b\r\n" % (len(body), body))
+            self._sent_at = time.monotonic()
+        return True
+
+    def _tick(self) -> None:
+        """One timer does for keep-alives and stalls, and no token has to move it."""
+        settings, now, blocked_at = self._replica.settings, time.monotonic(), self._seat.blocked_at
+        quiet_s, keepalive_s = now - self._sent_at, settings.keepalive_s
+        next_s = settings.stall_timeout_s / 2
+        if blocked_at is not None:
+            quiet_s = 0
+            if now - blocked_at >= settings.stall_timeout_s:
+                self._task.cancel()
+        elif keepalive_s and quiet_s >= keepalive_s - 0.002:
+            self._keepalive_due, quiet_s = True, 0
+            self._viewer.wake()
+        if keepalive_s:
+            next_s = min(next_s, keepalive_s - quiet_s)
+        self._timer = asyncio.get_running_loop().call_later(next_s, self._tick)
+
+
+async def wait_for_rest(
+    replica: Replica, turn: Row, receive: Receive, *, stop_on_disconnect: bool = False
+) -> Entry | Row:
+    """The turn's closing entry, or its row if it waits for an approval."""
+    viewer = replica.hub.viewer(turn, START, until_waiting=True)
+
+    async def view() -> Entry | Row:
+        with replica.hub.attach(viewer, work.cancel):
+            while True:
+                last = (await viewer.next())[-1:]
+                if viewer.ended:
+                    return viewer.waiting_row or last[0]
+                del last  # it may be large, and the next may be long in coming
+
+    work: asyncio.Task[Entry | Row] = asyncio.create_task(view())
+    if rest := await _until_disconnect(replica, turn, receive, work, stop_on_disconnect):
+        return rest
+    message = "This replica is shutting down. The turn goes on, and can be fetched by its id."
+    ids = {"turnId": turn.id, "sessionId": turn.conversation_id}
+    raise Refusal(503, "unavailable", message, retry_after=1, **ids)
+
+
+def come_back() -> Response:
+    """The answer to a resume in passing trouble. `EventSource` gives up for good on a 503."""
+    return Response(b"retry: 1000\n\n", headers=SSE_HEADERS | {"retry-after": "1"})

@@ -1,0 +1,1 @@
+"""What agents are written with. Authors import these names from `turnstream`."""

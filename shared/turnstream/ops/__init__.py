@@ -1,0 +1,1 @@
+"""What operators rely on: metrics, logs, webhooks, the purge and exports."""

@@ -1,0 +1,1 @@
+"""Tasks, threads, outages and fair shares. Nothing here knows what a turn is."""
