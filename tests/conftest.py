@@ -1,12 +1,19 @@
 import asyncio
 import os
+import subprocess
 
 import pytest
+from aiohttp import web
 from hypothesis import HealthCheck, settings
 
-from tests.harness.cluster import Cluster
+from tests.harness.client import parts_of
+from tests.harness.cluster import TURNSTREAM, Cluster, environment
 from tests.harness.local import Local, Scripted
+from tests.harness.processes import eventually
+from tests.harness.provider import Provider, say
+from tests.harness.receiver import Receiver
 from tests.harness.services import Postgres, RedisServer, program
+from turnstream.model import http
 
 settings.register_profile(
     "seeded",
@@ -106,3 +113,51 @@ async def cluster(tmp_path, redis_server, database_url):
         await cluster.close()
         for process in cluster.processes:
             print(f"--- {process.log.name}\n{process.output[-4000:]}")
+
+
+@pytest.fixture
+async def provider():
+    async with Provider() as provider:
+        yield provider
+        await http.close()
+
+
+@pytest.fixture
+def settled(provider):
+    """Reads a stream to its end, checks what must hold after any fault, and returns its last
+    event. The provider checks the history that the next message is sent with."""
+
+    async def check(client, stream):
+        end = await stream.finish()
+        assert [f.event for f in stream.frames if f.event in ("done", "error")] == [end["type"]]
+        assert (await client.message(stream.turn_id))["parts"] == parts_of(stream.frames)
+        await eventually(lambda: provider.open == 0)
+        provider.script(say("Next."))
+        body = {"prompt": "And now?", "sessionId": stream.session_id}
+        assert (await client.json("POST", "/turn", json=body))["response"] == "Next."
+        return end
+
+    return check
+
+
+@pytest.fixture
+async def receiver():
+    receiver, app = Receiver(), web.Application()
+    app.router.add_post("/{path:.*}", receiver.handle)
+    runner = web.AppRunner(app, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", receiver.port).start()
+    yield receiver
+    await runner.cleanup()
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs `turnstream` with these words and settings, to its end."""
+
+    def run(*words, **settings):
+        options = {"capture_output": True, "text": True, "cwd": tmp_path, "timeout": 100}
+        env = environment(**settings)
+        return asyncio.to_thread(subprocess.run, [*TURNSTREAM, *words], env=env, **options)
+
+    return run

@@ -15,7 +15,7 @@ from turnstream import MCP, ModelAgent
 from turnstream.adapters.langgraph import LangGraphAgent
 from turnstream.adapters.pydantic_ai import PydanticAIAgent
 
-_SERVER = Path(__file__).parents[1] / "model" / "mcp_server.py"
+_SERVER = Path(__file__).parents[1] / "integration" / "model" / "mcp_server.py"
 
 
 def add(a: int = 2, b: int = 3) -> int:

@@ -25,7 +25,6 @@ from tests.harness.client import Client, parts_of
 from tests.harness.cluster import Cluster, Replica, environment
 from tests.harness.processes import eventually
 from tests.harness.provider import Provider, call, say
-from tests.ops.conftest import receiver  # noqa: F401
 
 pytestmark = pytest.mark.timeout(900)
 ROOT = Path(__file__).parents[2]
@@ -152,7 +151,7 @@ async def converses(client, provider):
     assert "/turn" in (await client.json("GET", "/openapi.json"))["paths"]
 
 
-async def test_a_model_turn_runs_on_a_fleet_a_host_and_dev(install, fleet, provider, receiver):  # noqa: F811
+async def test_a_model_turn_runs_on_a_fleet_a_host_and_dev(install, fleet, provider, receiver):
     # Without the other extras, which need a newer pydantic.
     python = install("otel")
     run(fleet, "migrate")

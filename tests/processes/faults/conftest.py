@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.puppet import Puppet
+from tests.processes.faults.puppet import Puppet
 
 
 class Stage:

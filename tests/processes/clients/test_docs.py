@@ -9,7 +9,9 @@ import pytest
 from turnstream_api.auth.identity import NoLogin
 
 HERE = Path(__file__).parent
-SNIPPETS = re.findall(r"```(\w+)\n(.*?)```", (HERE / "../../docs/clients.md").read_text(), re.S)
+SNIPPETS = re.findall(
+    r"```(\w+)\n(.*?)```", (HERE.parents[2] / "docs/clients.md").read_text(), re.S
+)
 
 
 @pytest.mark.parametrize("number", range(len(SNIPPETS)))

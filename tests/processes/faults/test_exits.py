@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.puppet import Puppet
 from tests.harness.client import Client
 from tests.harness.cluster import TURNSTREAM, Replica, Worker, environment
 from tests.harness.processes import eventually
+from tests.processes.faults.puppet import Puppet
 from turnstream import agent
 from turnstream.protocol.jobs import Job
 from turnstream.runtime.tasks import Broken, Tasks
 from turnstream.turns import rescuer
 from turnstream_worker import slots
 
-ROOT = str(Path(__file__).parents[2])
+ROOT = str(Path(__file__).parents[3])
 FAILING = [sys.executable, "-P", Path(__file__).with_name("failing.py")]
 
 
@@ -60,7 +60,9 @@ async def test_a_second_signal_ends_a_worker_whose_event_loop_is_blocked(stage):
 
 async def open_hastily(stage, module, limit):
     """With one of the worker's time limits cut to 3 s."""
-    lines = f"from tests.faults.agents import once\nimport {module}\n{module}.{limit} = 3\n"
+    lines = (
+        f"from tests.processes.faults.agents import once\nimport {module}\n{module}.{limit} = 3\n"
+    )
     (stage.cluster.folder / "hasty.py").write_text(
         f"import sys\nsys.path.append({ROOT!r})\n{lines}"
     )

@@ -10,7 +10,7 @@ from turnstream.redis.client import Redis
 from turnstream.settings import Settings
 from turnstream_cli import redis_rights
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 [RULES] = re.findall(
     r"^ACL SETUSER turnstream (.*)$", (ROOT / "docs/deployment.md").read_text(), re.M
 )

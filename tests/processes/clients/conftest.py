@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 @pytest.fixture(scope="session")
 def node(need):
     if not (HERE / "node_modules").exists():
-        pytest.skip("run `npm ci` in tests/clients")
+        pytest.skip("run `npm ci` in tests/processes/clients")
     return need("node")
 
 
@@ -39,7 +39,7 @@ def urls(redis_server, postgres):
 @pytest.fixture
 async def connect(driver_url):
     """`await connect(kind, url, ...)` is a stock client. It resumes on the later replicas."""
-    from tests.clients import stock
+    from tests.processes.clients import stock
 
     async with contextlib.AsyncExitStack() as stack:
         driver = httpx.AsyncClient(base_url=driver_url, timeout=60, trust_env=False, verify=False)

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.clients.stock import openai
 from tests.harness.client import KEYS
+from tests.processes.clients.stock import openai
 from turnstream import AgentError, FilePart, Thinking, ToolResult, ToolUse, Usage
 from turnstream.authoring.outputs import MaxTokens
 

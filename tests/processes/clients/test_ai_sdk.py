@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.clients.stock import AI_SDK
 from tests.harness.processes import eventually
+from tests.processes.clients.stock import AI_SDK
 from turnstream import Data, FilePart, Thinking, ToolResult, ToolUse
 from turnstream.authoring.outputs import AskApproval
 

@@ -11,7 +11,7 @@ from fastapi import FastAPI
 
 from turnstream_api.http.page import add_page
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[3]
 SCRIPT = "console.log('page');\n" * 100
 
 

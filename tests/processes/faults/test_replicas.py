@@ -5,10 +5,10 @@ import httpx
 import psutil
 import pytest
 
-from tests.faults.puppet import Puppet
 from tests.harness.client import KEYS, parse_frame, text_of
 from tests.harness.processes import eventually
 from tests.harness.rigged import start_rigged
+from tests.processes.faults.puppet import Puppet
 
 
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM"])

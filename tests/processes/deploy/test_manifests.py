@@ -13,7 +13,7 @@ from turnstream_api.server import SHUTDOWN_S
 
 yaml = pytest.importorskip("yaml")
 
-FOLDER = Path(__file__).parents[2] / "deploy" / "kubernetes"
+FOLDER = Path(__file__).parents[3] / "deploy" / "kubernetes"
 KUSTOMIZATION = yaml.safe_load((FOLDER / "kustomization.yaml").read_text())
 CONFIG = dict(line.split("=") for line in KUSTOMIZATION["configMapGenerator"][0]["literals"])
 OBJECTS = [

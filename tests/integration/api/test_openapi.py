@@ -52,7 +52,7 @@ async def test_the_document_is_valid_and_the_reference_names_each_route(local):
     document = await client.json("GET", "/openapi.json")
     validate(document)
     assert "/openapi.json" in (await client.get("/docs")).text
-    reference = (Path(__file__).parents[2] / "docs/api.md").read_text()
+    reference = (Path(__file__).parents[3] / "docs/api.md").read_text()
     reference = re.sub(r"\{\w+\}", "{}", reference)
     for path, methods in document["paths"].items():
         for method in methods if path.startswith(OWN_ROUTES) else ():

@@ -18,7 +18,7 @@ from tests.harness.raw import Connections, head
 from turnstream.errors import SetupError
 from turnstream_api.embed import Identity, Refusal, Turnstream
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "host_app"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "host_app"
 ADA = {"x-user": "ada"}
 
 

@@ -1,4 +1,4 @@
-"""`/api/chat` at the level of HTTP. tests/clients drives it with the AI SDK itself."""
+"""`/api/chat` at the level of HTTP. tests/processes/clients drives it with the AI SDK itself."""
 
 import asyncio
 

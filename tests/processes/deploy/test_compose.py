@@ -15,7 +15,7 @@ from tests.harness.nginx import SHIPPED, Nginx
 from tests.harness.processes import Process, eventually, free_port
 from tests.harness.services import Postgres, RedisServer
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[3]
 PASSWORD = "a/p@ss:word#1"
 
 

@@ -1,13 +1,5 @@
 import pytest
 
-from tests.harness.provider import Provider
-
-
-@pytest.fixture
-async def provider():
-    async with Provider() as provider:
-        yield provider
-
 
 @pytest.fixture
 def urls(tmp_path):

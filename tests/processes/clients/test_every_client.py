@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import redis.asyncio
 
-from tests.clients.stock import AI_SDK, KINDS, OPENAI, stored
 from tests.harness.processes import eventually
+from tests.processes.clients.stock import AI_SDK, KINDS, OPENAI, stored
 
 STEPS = [("thinking", "Look it up."), ("tool", "weather", {"city": "Oslo"}, "grey")]
 
