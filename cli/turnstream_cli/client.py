@@ -11,6 +11,7 @@ import aiohttp
 import msgspec
 
 from turnstream.errors import SetupError
+from turnstream.protocol.decoding import decode_event
 from turnstream.protocol.events import Event, Outcome
 
 KEY_VARIABLE = "TURNSTREAM_KEY"
@@ -21,7 +22,6 @@ NOTICE_S = 2
 _PASSING = (502, 503, 504)
 _LOST = (aiohttp.ClientError, TimeoutError)
 _EVENT_NAMES = {kind.__struct_config__.tag for kind in get_args(Event)}
-_decode_event = msgspec.json.Decoder(Event).decode
 
 
 class ClientError(SetupError):
@@ -132,7 +132,7 @@ class Client:
                             patience.renew()
                             cursor = frame.id
                             if frame.name in _EVENT_NAMES:
-                                event = _decode_event(frame.data)
+                                event = decode_event(frame.data)
                                 yield cursor, event
                                 if isinstance(event, Outcome):
                                     return

@@ -1,13 +1,13 @@
 """Describes to OpenAPI the bodies that routes read and write with msgspec."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from fastapi import FastAPI, Response
 
 from turnstream.protocol.events import Event
-from turnstream.protocol.parts import Wire
+from turnstream.protocol.parts import Part, Wire
 
 START_REFUSALS = {
     204: "A repeat whose cursor is the terminal event",
@@ -56,6 +56,8 @@ class Problem(Wire, frozen=True):
 def _json(shape: Any) -> dict[str, Any]:
     (schema,), components = msgspec.json.schema_components([shape], ref_template=_REF)
     _schemas.update(components)
+    for kind in (*get_args(Event), *get_args(Part)):  # a newer version may add fields to these
+        components.get(kind.__name__, {}).pop("additionalProperties", None)
     return {"application/json": {"schema": schema}}
 
 

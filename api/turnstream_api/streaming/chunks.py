@@ -19,6 +19,7 @@ from turnstream.protocol.events import (
     ToolPreview,
 )
 from turnstream.protocol.fold import Fold
+from turnstream.protocol.newer import Unknown, without_unknown_fields
 from turnstream.protocol.parts import FilePart, Part, TextPart, ThinkingPart, size_of
 from turnstream.text import to_json
 from turnstream_api.streaming.encoder import Encoder
@@ -48,7 +49,7 @@ class ChunkEncoder(Encoder, ABC):
     def encode(self, entries: Sequence[Entry]) -> bytes:
         for entry in entries:
             event = entry.event
-            if type(event) is self._open_run:
+            if type(event) is self._open_run and not entry.is_newer:
                 self._fold.add(event)
                 self._delta(entry.json[self._before_delta :])
                 self.shared_bytes += len(event.delta)
@@ -58,9 +59,9 @@ class ChunkEncoder(Encoder, ABC):
                 self._catch_up(event.parts)
                 self.held_bytes, self.shared_bytes = 0, entry.size
             elif isinstance(event, Done | Error):
-                self._end(event)
-            else:
-                self._add(event)
+                self._end(without_unknown_fields(event))
+            elif not isinstance(event, Unknown):
+                self._add(without_unknown_fields(event))
                 self.shared_bytes += entry.size
         return self._flush()
 

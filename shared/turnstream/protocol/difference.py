@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from turnstream.protocol.events import Approval, Data, Text, Thinking, ToolPreview, ToolUse
+from turnstream.protocol.newer import Unknown, without_unknown_fields
 from turnstream.protocol.parts import (
     APPROVED,
     DataPart,
@@ -27,9 +28,12 @@ class Difference(NamedTuple):
 
 
 def tidy(parts: Iterable[Part]) -> list[Part]:
-    """The parts as deltas can make them: no empty run, and no two of a kind side by side."""
+    """The parts as this version's events can make them.
+
+    That leaves no empty run, no two runs of a kind side by side, and nothing unknown.
+    """
     result: list[Part] = []
-    for part in parts:
+    for part in (without_unknown_fields(p) for p in parts if not isinstance(p, Unknown)):
         if not isinstance(part, Run):
             result.append(part)
         elif result and isinstance(last := result[-1], Run) and type(last) is type(part):

@@ -9,7 +9,8 @@ import re
 
 import msgspec
 
-from turnstream.protocol.events import Event
+from turnstream.protocol.decoding import decode_event, decode_parts
+from turnstream.protocol.events import Event, Outcome
 from turnstream.protocol.parts import Part, ToolPart, ended, size_of
 from turnstream.text import to_json
 
@@ -22,8 +23,7 @@ NOTHING = b"-"
 
 ID = re.compile(r"(?:0|[1-9][0-9]{0,9})-(?:0|[1-9][0-9]{0,11})")
 
-_decode_event = msgspec.json.Decoder(Event).decode
-_decode_parts = msgspec.json.Decoder(list[Part]).decode
+_decode_known_event = msgspec.json.Decoder(Event).decode
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -37,6 +37,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     """About how many bytes it holds, parts included."""
     parts: list[Part] | None = None
     """The committed parts, on the closing entry."""
+    is_newer: bool = False
+    """Whether `json` has a type or a field that this version does not know."""
 
 
 def make(turn: bytes, id: bytes, follows: bytes, event: Event) -> Entry:
@@ -44,8 +46,10 @@ def make(turn: bytes, id: bytes, follows: bytes, event: Event) -> Entry:
     return Entry(turn, id, follows, event, json, len(json))
 
 
-def closing(turn: bytes, follows: bytes, outcome: Event, parts: list[Part]) -> Entry:
-    parts, json = ended(parts), to_json(outcome)
+def closing(
+    turn: bytes, follows: bytes, outcome: Event, parts: list[Part], json: bytes | None = None
+) -> Entry:
+    parts, json = ended(parts), json or to_json(outcome)
     if any(isinstance(part, ToolPart) and part.approval == "lapsed" for part in parts):
         follows = NOTHING  # no event says that an approval lapsed, so a snapshot must
     return Entry(turn, END, follows, outcome, json, len(json) + size_of(parts), parts)
@@ -67,9 +71,14 @@ def parse(lines: bytes) -> list[Entry]:
             turn, id, follows, json = text.split(b" ", 3)
             if id == END:
                 json, _, parts = json.partition(b"\t")
-                entries.append(closing(turn, follows, _decode_event(json), _decode_parts(parts)))
-            else:
-                entries.append(Entry(turn, id, follows, _decode_event(json), json, len(json)))
+                if isinstance(outcome := decode_event(json), Outcome):
+                    entries.append(closing(turn, follows, outcome, decode_parts(parts), json))
+                continue
+            try:
+                item = Entry(turn, id, follows, _decode_known_event(json), json, len(json))
+            except msgspec.ValidationError:
+                item = Entry(turn, id, follows, decode_event(json), json, len(json), is_newer=True)
+            entries.append(item)
         except (ValueError, msgspec.DecodeError, RecursionError):
             continue
     return entries

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from turnstream.protocol.parts import Part, Wire
+from turnstream.protocol.parts import Part, Tagged, Wire
 
 
 class Usage(Wire, frozen=True, omit_defaults=False):
@@ -25,15 +25,15 @@ class Usage(Wire, frozen=True, omit_defaults=False):
         )
 
 
-class Text(Wire, frozen=True, tag="text", gc=False):
+class Text(Tagged, frozen=True, tag="text", gc=False):
     delta: str
 
 
-class Thinking(Wire, frozen=True, tag="thinking", gc=False):
+class Thinking(Tagged, frozen=True, tag="thinking", gc=False):
     delta: str
 
 
-class ToolUse(Wire, frozen=True, tag="tool_use"):
+class ToolUse(Tagged, frozen=True, tag="tool_use"):
     """A tool call. `memo` is stored for the agent's later use, and no viewer gets it."""
 
     id: str
@@ -42,13 +42,13 @@ class ToolUse(Wire, frozen=True, tag="tool_use"):
     memo: Any = None
 
 
-class ToolPreview(Wire, frozen=True, tag="tool_result"):
+class ToolPreview(Tagged, frozen=True, tag="tool_result"):
     id: str
     is_error: bool
     preview: str
 
 
-class Approval(Wire, frozen=True, tag="approval"):
+class Approval(Tagged, frozen=True, tag="approval"):
     """A tool call needs its owner's yes, or, with `approved`, has had its answer."""
 
     id: str
@@ -57,26 +57,26 @@ class Approval(Wire, frozen=True, tag="approval"):
     approved: bool | None = None
 
 
-class Data(Wire, frozen=True, tag="data"):
+class Data(Tagged, frozen=True, tag="data"):
     """An agent's own progress, citations and the like."""
 
     name: str
     value: Any
 
 
-class Snapshot(Wire, frozen=True, tag="snapshot"):
+class Snapshot(Tagged, frozen=True, tag="snapshot"):
     """Replaces everything that the viewer holds of this turn."""
 
     parts: list[Part]
 
 
-class Done(Wire, frozen=True, tag="done"):
+class Done(Tagged, frozen=True, tag="done"):
     session_id: str
     stop_reason: Literal["end_turn", "max_tokens"]
     usage: Usage | None = None
 
 
-class Error(Wire, frozen=True, tag="error"):
+class Error(Tagged, frozen=True, tag="error"):
     session_id: str
     stop_reason: Literal["aborted", "error", "interrupted"]
     error_message: str | None = None

@@ -14,15 +14,19 @@ class Wire(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """JSON as clients see it: camelCase keys, and no key for what is absent."""
 
 
-class TextPart(Wire, frozen=True, tag="text"):
+class Tagged(Wire, frozen=True, forbid_unknown_fields=True):
+    """A part or an event. Read them with `decoding`, which keeps the fields that this refuses."""
+
+
+class TextPart(Tagged, frozen=True, tag="text"):
     text: str
 
 
-class ThinkingPart(Wire, frozen=True, tag="thinking"):
+class ThinkingPart(Tagged, frozen=True, tag="thinking"):
     text: str
 
 
-class ToolPart(Wire, frozen=True, tag="tool"):
+class ToolPart(Tagged, frozen=True, tag="tool"):
     """A tool call. It has `isError` and `preview` once it has a result."""
 
     id: str
@@ -33,12 +37,12 @@ class ToolPart(Wire, frozen=True, tag="tool"):
     preview: str | None = None
 
 
-class DataPart(Wire, frozen=True, tag="data"):
+class DataPart(Tagged, frozen=True, tag="data"):
     name: str
     value: Any
 
 
-class FilePart(Wire, frozen=True, tag="file"):
+class FilePart(Tagged, frozen=True, tag="file"):
     """An image or document in a user's message. The URL is passed on, never fetched."""
 
     media_type: str
@@ -89,4 +93,5 @@ def with_text(parts: Sequence[Part], text: str) -> list[Part]:
     texts = [index for index, part in enumerate(parts) if isinstance(part, TextPart)]
     place = texts[-1] if texts else len(parts)
     before = [part for part in parts[:place] if not isinstance(part, TextPart)]
-    return [*before, *([TextPart(text)] if text else []), *parts[place + 1 :]]
+    new = replace(parts[place], text=text) if texts else TextPart(text)
+    return [*before, *([new] if text else []), *parts[place + 1 :]]

@@ -55,8 +55,8 @@ def test_a_damaged_line_costs_no_other_its_entry(steps, data):
     cut = st.sampled_from(lines or [b"t "]).flatmap(
         lambda line: st.integers(0, len(line) - 2).map(lambda end: line[:end])
     )
-    unknown = st.just(b't 1-1 1-0 {"type":"from a later version"}')
-    damaged = data.draw(cut | unknown | st.binary().map(lambda junk: junk.replace(b"{", b"")))
+    misshapen = st.just(b't 1-1 1-0 {"type":"text","delta":7}')
+    damaged = data.draw(cut | misshapen | st.binary().map(lambda junk: junk.replace(b"{", b"")))
     lines.insert(data.draw(st.integers(0, len(lines))), damaged + b"\n")
 
     assert entry.parse(b"".join(lines)) == entries

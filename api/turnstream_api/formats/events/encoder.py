@@ -5,6 +5,7 @@ from typing import get_args
 
 from turnstream.protocol.entry import Entry
 from turnstream.protocol.events import Event
+from turnstream.protocol.newer import Unknown
 from turnstream.text import to_json
 from turnstream_api.streaming.encoder import Encoder
 
@@ -25,4 +26,10 @@ class EventEncoder(Encoder):
 
 
 def _frame(entry: Entry) -> bytes:
-    return _FRAME % (entry.turn, entry.id, _NAMES[type(entry.event)], entry.json)
+    name = _NAMES.get(type(entry.event)) or _newer_name(entry.event)
+    return _FRAME % (entry.turn, entry.id, name, entry.json)
+
+
+def _newer_name(event: Event | Unknown) -> bytes:
+    name = event["type"] if isinstance(event, Unknown) else event.__struct_config__.tag
+    return str(name).encode()
