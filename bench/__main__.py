@@ -39,12 +39,15 @@ def parse() -> argparse.Namespace:
     add("--minutes", type=float, help="how long the soak lasts (20)")
     add("--streams", type=int, help="turnstream's capacity: a guess, or in place of the last found")
     add("--peer-streams", type=int, help="the same for the AI SDK")
+    add("--against", type=Path, metavar="CHECKOUT", help="day and day-cost: in place of the AI SDK")
     add("--quick", action="store_true", help="tiny sizes, only to see that a measure works")
     add("--report", action="store_true", help="print the saved results, and run nothing")
     add("--results", type=Path, metavar="FILE", help="where results are kept (in bench/results/)")
     args = parser.parse_args()
     for name in set(args.measures) - {*MEASURES, *GROUPS}:
         parser.error(f"there is no measure named {name!r}")
+    if args.against and not (args.against / "cli" / "turnstream_cli").is_dir():
+        parser.error(f"{args.against} is not a checkout of turnstream")
     return args
 
 
@@ -98,7 +101,9 @@ def main() -> None:
         prepare_process()
         runs, seconds, minutes = (1, 1, 0.1) if args.quick else (3, 6, 20)
         seconds, minutes = args.seconds or seconds, args.minutes or minutes
-        options = Options(args.quick, seconds, minutes, args.streams, args.peer_streams)
+        options = Options(
+            args.quick, seconds, minutes, args.streams, args.peer_streams, args.against
+        )
         failed = uvloop.run(run(list(dict.fromkeys(wanted)), args.runs or runs, options, results))
     if curves := results.curves():
         results.path.with_suffix(".svg").write_text(chart.draw(curves))

@@ -17,6 +17,7 @@ from bench.results import Results
 from bench.system import System
 from tests.harness.processes import Process
 from tests.harness.services import Postgres
+from tests.harness.tls import write_certificate
 
 T = TypeVar("T")
 WARM_TURNS = 240
@@ -29,6 +30,7 @@ class Options:
     minutes: float
     streams: int | None
     peer_streams: int | None
+    against: Path | None
 
 
 class Lab(contextlib.AsyncExitStack):
@@ -44,7 +46,9 @@ class Lab(contextlib.AsyncExitStack):
 
     async def __aenter__(self) -> Self:
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="turnstream-")))
-        self.callback((await self.model.serve()).close)
+        self.certificate = write_certificate(self.folder / "model.pem")
+        for server in await self.model.serve(self.certificate):
+            self.callback(server.close)
         with self.server_core():
             self.postgres = Postgres(durable=True)
             self.callback(self.postgres.remove)
@@ -71,7 +75,8 @@ class Lab(contextlib.AsyncExitStack):
         return quick if self.options.quick else full
 
     async def warm(self, system: System, turns: int = WARM_TURNS) -> System:
-        await load.warm_up(system, self.size(turns, 1))
+        if turns:
+            await load.warm_up(system, self.size(turns, 1))
         return system
 
     async def window(
@@ -87,11 +92,14 @@ class Lab(contextlib.AsyncExitStack):
             # Unpaced turns give thousands of samples in half the time.
             seconds = self.options.seconds / (1 if script.rate else 2)
             window = await load.watch(system, streams, tally, seconds)
-        print(f"  {system.name} {label}".rstrip(), _described(window), file=sys.stderr, sep=": ")
+        self.note(f"{system.name} {label}".rstrip(), window)
         if script == STANDARD and not label:
             self.results.add_point(system.name, streams, window.delay_p99)
         await self.rest(system)
         return window
+
+    def note(self, label: str, window: Window) -> None:
+        print(f"  {label}: {_described(window)}", file=sys.stderr)
 
     async def rest(self, system: System) -> None:
         """Have the model end every turn, and wait for the work that this causes."""

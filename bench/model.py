@@ -6,8 +6,10 @@ A prompt is a `Script`. Each token reads `[INDEX:MICROSECONDS] `, stamped as it 
 import asyncio
 import random
 import re
+import ssl
 import time
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -54,7 +56,7 @@ def token(index: int) -> str:
 
 class Model:
     def __init__(self) -> None:
-        self.port = 0
+        self.port = self._tls_port = 0
         self.calls: set[Call] = set()
         self.hurried = False
         self._due: defaultdict[int, list[Call]] = defaultdict(list)
@@ -65,10 +67,22 @@ class Model:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}/v1"
 
-    async def serve(self) -> asyncio.Server:
-        server = await self._loop.create_server(lambda: Call(self), "127.0.0.1", 0, backlog=4096)
-        self.port = server.sockets[0].getsockname()[1]
-        return server
+    @property
+    def tls_url(self) -> str:
+        return f"https://127.0.0.1:{self._tls_port}/v1"
+
+    async def serve(self, certificate: Path) -> list[asyncio.Server]:
+        """Listen on a plain port and on one with TLS. The certificate's file has its key too."""
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(certificate)
+        servers = [
+            await self._loop.create_server(
+                lambda: Call(self), "127.0.0.1", 0, backlog=4096, ssl=context
+            )
+            for context in (None, tls)
+        ]
+        self.port, self._tls_port = (server.sockets[0].getsockname()[1] for server in servers)
+        return servers
 
     def release(self) -> None:
         for call in [call for call in self.calls if call.held]:

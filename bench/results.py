@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 TURNSTREAM, AI_SDK, NGINX, NCHAN = "turnstream", "AI SDK", "nginx", "Nchan"
+OTHER_CHECKOUT = "other checkout"
 
 
 class Figure(NamedTuple):
@@ -71,7 +72,7 @@ class Results:
         if value is None:
             return ""
         text = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-        if column in (AI_SDK, NGINX, NCHAN) and value and ours:
+        if column in (AI_SDK, NGINX, NCHAN, OTHER_CHECKOUT) and value and ours:
             text += f" (turnstream: {ours / value:.2f}×)"
         return text
 

@@ -21,13 +21,15 @@ Ask = Callable[[Script, int], bytes]
 """The request that starts a turn with this script, for this owner."""
 
 
-def request(line: str, *headers: str, body: Any = None, owner: int = 0) -> bytes:
+def request(line: str, *headers: str, body: Any = None, owner: int = 0, bearer: str = "") -> bytes:
+    """It carries the owner's API key, unless it is given another `bearer` token."""
+    bearer = bearer or f"bench-key-{owner}"
     content = b"" if body is None else msgspec.json.encode(body)
     head = [
         f"{line} HTTP/1.1",
         "host: localhost",
         "connection: close",
-        f"authorization: Bearer bench-key-{owner}",
+        f"authorization: Bearer {bearer}",
         "content-type: application/json",
         f"content-length: {len(content)}",
         *headers,

@@ -1,8 +1,19 @@
 """A measure is an async generator that does one run and yields its figures."""
 
-from bench.measures import capacity, encodings, growth, recovery, storage, turns, viewers
+from bench.measures import (
+    capacity,
+    encodings,
+    growth,
+    recovery,
+    storage,
+    turns,
+    viewers,
+    working_day,
+)
 
 _PEERS = {
+    "day": working_day.capacity,
+    "day-cost": working_day.cost,
     "capacity": capacity.capacity,
     "saturation": capacity.saturation,
     "peer-load": capacity.peer_load,
