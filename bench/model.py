@@ -108,7 +108,7 @@ class Model:
 
     def _tick(self, tick: int) -> None:
         for call in self._due.pop(tick):
-            if call in self.calls:
+            if call in self.calls and not call.is_closing():
                 call.speak()
 
 
@@ -126,7 +126,7 @@ class Call(asyncio.Protocol):
         self._suffix = b""
 
     def connection_made(self, transport: Any) -> None:
-        self._write = transport.write
+        self._write, self.is_closing = transport.write, transport.is_closing
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._model.calls.discard(self)
