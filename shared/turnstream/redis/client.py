@@ -95,10 +95,11 @@ class Redis:
         await self.call(self.execute("SET", f"{self.prefix}ready", 1, "PX", 100))
 
     async def execute(self, *command: str | bytes | float) -> Any:
-        """A command's raw reply, at half the cost of the client's."""
+        """Send one command and return its unparsed reply. It costs half as much as `client`."""
         connection = await self._pool.get_connection()
         try:
-            # Either of these closes the connection if it fails or is cancelled.
+            # If the send or the read fails or is cancelled, redis-py closes the connection, so a
+            # late reply cannot reach the next caller.
             packed = hiredis.pack_command(command)  # type: ignore[arg-type]
             await connection.send_packed_command(packed, check_health=False)
             return await connection.read_response()
@@ -108,7 +109,10 @@ class Redis:
     async def listen(
         self, channel: str, on_message: Callable[[bytes], None], on_ready: Callable[[], None]
     ) -> None:
-        """Stay subscribed. Messages sent before each call of `on_ready` may have been missed."""
+        """Subscribe to a channel, and subscribe again whenever the connection is lost.
+
+        `on_ready` is called each time, because the messages sent in the gap are gone.
+        """
         while True:
             try:
                 await self._listen_once(self.prefix + channel, on_message, on_ready)
@@ -156,7 +160,7 @@ def _is_passing(error: BaseException) -> bool:
 
 
 def too_old(info: dict[str, Any]) -> bool:
-    """By its INFO. Before version 7, Redis could not number an entry within an attempt."""
+    """Whether the server with this INFO is older than 7, whose `XADD ID-*` the log needs."""
     return int(str(info["redis_version"]).partition(".")[0]) < 7
 
 

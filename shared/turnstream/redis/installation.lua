@@ -1,4 +1,5 @@
--- Take or keep the prefix for one database. If another has it, returns its mark and description.
+-- Record which database uses this key prefix, so that two installations cannot share one. `mark`
+-- identifies the database. If another holds the prefix, returns that one's mark and description.
 local prefix, mark, description, ttl = unpack(ARGV)
 
 local key = prefix .. "installation"

@@ -9,7 +9,10 @@ SIZE = 16
 
 
 class Pool(ConnectionPool):
-    """Callers wait their turn. redis-py's blocking pool costs more than the command does."""
+    """A bounded pool whose callers wait for a free connection.
+
+    redis-py's `BlockingConnectionPool` does the same, but costs more than a command does.
+    """
 
     def __init__(self, max_connections: int = SIZE, **options: Any) -> None:
         super().__init__(**options)
@@ -34,8 +37,8 @@ class Pool(ConnectionPool):
         await super().release(connection)
 
     async def ensure_connection(self, connection: Any) -> None:
-        # redis-py tries a read first, which costs a timer and a round of the event loop for each
-        # command. The loop has already noticed any close.
+        # To see whether a connection has closed, redis-py tries a read, which costs a timer and a
+        # round of the event loop for each command. The stream's own state tells us for free.
         if not connection.is_connected or _has_closed(connection):
             await super().ensure_connection(connection)
 

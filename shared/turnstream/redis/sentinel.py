@@ -45,7 +45,7 @@ class SentinelPool(SentinelConnectionPool, Pool):
         return self.master_address
 
     async def _ask(self) -> None:
-        """In the background, so that a master outlives its sentinels."""
+        """Runs in the background, so that commands go on while no sentinel answers."""
         with contextlib.suppress(RedisError, OSError):
             await self.get_master_address()
         self._ask_at = time.monotonic() + ASK_S

@@ -9,7 +9,7 @@ from turnstream.redis.client import Redis, Script
 from turnstream.settings import Settings
 
 UNATTENDED_S = 60
-"""How much longer than a finished turn's log an unfinished one's lasts without a worker."""
+"""An unfinished turn's log outlives the retention by this much, so that it survives a takeover."""
 
 _RESTATE_CHANNEL = "restate"
 _APPEND = Script("log/append")
@@ -39,8 +39,8 @@ class Log:
     ) -> tuple[list[Entry], bytes, bool]:
         """A page of entries from `start`, the last id looked at, and whether more may follow.
 
-        A follower's channel gets every later entry of an unfinished turn. Use `reading.page` for
-        entries that anyone will see: it checks them against the database.
+        `follower` names a channel. Once the last page is read, each later entry is published to it.
+        For entries that anyone will see, use `reading.page`, which checks them against SQL.
         """
         lines, last, more = await self._redis.run(
             _READ, turn, start, END, follower, self._open_ttl_ms
@@ -48,12 +48,12 @@ class Log:
         return parse(lines), last, bool(more)
 
     async def exists(self, turn_id: str) -> bool:
-        """A log that was emptied still does."""
+        """Whether the turn has a log, even one that the budget has emptied."""
         key = f"{self._redis.prefix}log:{turn_id}"
         return bool(await self._redis.call(self._redis.execute("EXISTS", key)))
 
     async def follow(self, turns: Sequence[bytes], follower: str) -> list[bytes]:
-        """Follow these turns again, in case Redis forgot. Returns each log's last id."""
+        """Register the follower again, in case Redis lost it. Returns each log's last id."""
         tails: list[bytes] = await self._redis.run(
             _FOLLOW, b" ".join(turns), END, follower, self._open_ttl_ms
         )

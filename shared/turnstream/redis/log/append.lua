@@ -1,4 +1,5 @@
 -- Append entries to their turns' logs, and publish to each replica those that it follows.
+-- `text` has a line for each entry, which starts with its turn and its id, ATTEMPT-NUMBER.
 -- Returns the turns whose logs did not end where the writer expected.
 local prefix, text, closing_id, open_ttl, closed_ttl = unpack(ARGV)
 
@@ -18,20 +19,22 @@ end
 local function append(turn, id, attempt, line)
   local log = logs .. turn
   if id == attempt .. "0" then
-    -- An erased log stays gone. Its viewers still get the outcome.
+    -- An erased log must not come back. Its closing entry is still published, to end its viewers.
     if redis.call("EXISTS", prefix .. "erased:" .. turn) == 1 then return id == closing_id end
-    -- An opening or closing entry lands unless something newer is there.
+    -- Number 0 opens an attempt or closes the turn. XADD refuses it if the log has a later id.
     if not given_id(try("XADD", log, id, "e", line)) then return false end
     redis.call("PEXPIRE", log, id == closing_id and closed_ttl or open_ttl)
     return true
   end
-  -- Letting Redis number the entry shows where the log ended. An explicit id would allow a gap.
+  -- Redis gives the entry the next number in its attempt. If that is not the writer's number, the
+  -- log has lost or gained entries. With an explicit id, XADD would accept such a gap.
   local given = try("XADD", log, "NOMKSTREAM", attempt .. "*", "e", line)
   if given == id then return true end
   if given_id(given) then redis.call("XDEL", log, given) end
   return false
 end
 
+-- `keys` has the followers' key for each line. Lines with the same followers go in one message.
 local function publish(lines, keys)
   local batches = {}
   for index, followers in ipairs(redis.call("MGET", unpack(keys))) do
@@ -53,7 +56,8 @@ while at < #text do
     local _, id_end, turn, id, attempt = find(text, "^([^ ]+) ((%d+%-)%d+)", at)
     local line = sub(text, at, (find(text, "\n", id_end, true)))
     at = at + #line
-    -- A turn's outcome holds whatever became of the entries before it.
+    -- After a refusal the turn's later entries are skipped, but for its closing one. That reports
+    -- what SQL has committed, so it is true even if entries before it are missing.
     if id == closing_id or not refused[turn] then
       if append(turn, id, attempt, line) then
         count = count + 1

@@ -23,9 +23,10 @@ local function forget(turn)
   redis.call("ZREM", ages, turn)
 end
 
--- These have expired. A deletion also comes first because Redis lets a script that has written go
--- on writing when its memory is full, and that is when logs most need to be dropped.
+-- This removes nothing, but counts as a write. With its memory full, Redis lets a script add data
+-- only if it has written already, and that is when logs most need to be dropped.
 redis.call("ZREM", ages, "all")
+-- Stop counting the logs that have expired by themselves.
 for _, turn in ipairs(oldest_before(now - closed_ttl, MOST_IN_A_CALL)) do forget(turn) end
 
 local ttl = tonumber(closed_ttl)
@@ -42,7 +43,8 @@ while total > tonumber(limit) and dropped < MOST_IN_A_CALL do
   if turn then
     redis.call("UNLINK", prefix .. "log:" .. turn)
   else
-    -- Only running turns are left. An emptied stream keeps its last id, so its worker goes on.
+    -- Only running turns are left, so empty the largest. An emptied stream keeps its last id, and
+    -- its worker can go on appending.
     turn = redis.call("ZREVRANGEBYSCORE", sizes, "+inf", 0, "LIMIT", 0, 1)[1]
     if not turn or turn == "all" then total = 0 break end
     redis.pcall("XTRIM", prefix .. "log:" .. turn, "MAXLEN", 0)

@@ -1,6 +1,6 @@
 """Keeps all logs together within `max_log_bytes`, so that they cannot fill Redis.
 
-A log is only a faster way to the parts that its worker or its row has, so any may be dropped.
+Any log may be dropped: a running turn's worker has its parts, and SQL has a finished turn's.
 """
 
 import time

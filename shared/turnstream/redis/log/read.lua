@@ -11,7 +11,7 @@ while bytes < PAGE_BYTES do
   for _, entry in ipairs(entries) do
     last = entry[1]
     local line, head = entry[2][2], turn .. " " .. last .. " "
-    -- Anything else was not written for this place, and is left as a gap.
+    -- Skip an entry whose line names another turn or id. The reader sees a gap, and repairs it.
     if sub(line, 1, #head) == head and sub(line, -1) == "\n" then lines[#lines + 1] = line end
     bytes, largest = bytes + #line + 1, math.max(largest, #line)
     if bytes >= PAGE_BYTES then break end

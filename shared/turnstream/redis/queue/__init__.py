@@ -17,7 +17,7 @@ from turnstream.text import to_json
 FUNCTION = "run_turn"
 CANCEL_CHANNEL = "cancel"
 HANDICAP_MS = 1000
-"""How far back in its lane a turn starts for each turn of its owner's backlog."""
+"""A new turn is queued as if it had come this much later for each of its owner's active turns."""
 
 _ENQUEUE = Script("queue/jobs", "log/followers", "queue/enqueue")
 _ALONE = Script("queue/alone")
@@ -43,7 +43,7 @@ class Room(NamedTuple):
     free: int
     reserve: int
     held: Mapping[str, int]
-    """By owner's tag."""
+    """The slots that each owner's turns take, by the owner's tag."""
 
 
 class Queue:
@@ -96,7 +96,8 @@ class Queue:
     ) -> list[tuple[Job, bool]]:
         """Lease some jobs. Each comes with whether an earlier lease on it had lapsed."""
         free, reserve, held = room or Room(batch, 0, {})
-        # While the reserve is out of this batch's reach, what an owner holds makes no difference.
+        # What each owner holds matters only if this batch could take reserved slots. Otherwise the
+        # counts are left out, since there may be a thousand.
         near = held.items() if free - batch < reserve else ()
         counts = " ".join(f"{tag}={count}" for tag, count in near)
         claimed = await self._redis.run(
@@ -115,7 +116,7 @@ class Queue:
         await self._redis.run(_FINISH, worker, job.agent, job.turn_id, int(again))
 
     async def cancel(self, job: Job) -> bool:
-        """Returns False if the job's worker is known to be dead."""
+        """Tell the job's worker to stop it. Returns False if that worker's lease has lapsed."""
         return bool(await self._redis.run(_CANCEL, job.agent, job.turn_id))
 
     async def rescue(self, jobs: Iterable[tuple[Job, bool]], patience_s: float) -> list[str]:

@@ -1,4 +1,5 @@
--- Set a job's `alone` field. A job that is gone stays gone, or its hash would never expire.
+-- Record that a turn with this many crashes is the only suspect on its worker (see suspects.py).
+-- If the job is gone, HSET would make a hash that never expires, so nothing is written.
 local prefix, turn, crashes = unpack(ARGV)
 
 local state = prefix .. "job:" .. turn

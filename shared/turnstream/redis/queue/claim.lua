@@ -13,7 +13,7 @@ local PAGE = 64
 
 local claimed, left_over, slots = {}, {}, {}
 
--- The rule of shares.py.
+-- Whether this owner may have one more slot. runtime/shares.py explains the rule.
 local function has_room(owner)
   if not slots[owner] then
     local _, at = string.find(held, owner .. "=", 1, true)
@@ -36,7 +36,8 @@ local function take_lapsed()
     local leases, latest = prefix .. "leases:" .. agent, string.format("%.0f", now)
     local count, before = redis.call("ZCOUNT", leases, "-inf", latest), #claimed
     if count > 0 then
-      -- Another page each time, so that the turns of an owner with no room hide nobody else's.
+      -- Each round looks at another page. The first may be full of turns whose owner has no room,
+      -- and the turns behind them would never be seen.
       local skip = string.format("%.0f", PAGE * (math.floor(round / 2) % math.ceil(count / PAGE)))
       local most = before + math.ceil(LAPSED_SHARE * math.min(count, batch))
       local page = redis.call("ZRANGEBYSCORE", leases, "-inf", latest, "LIMIT", skip, PAGE)
@@ -51,7 +52,8 @@ local function take_lapsed()
 end
 
 -- Lease the first turn in an owner's lane, and send that owner to the end of the rota. An owner
--- with no room goes there too, for the same reason as above. Returns whether to come back for more.
+-- with no room goes there too, so that those behind come into the page that a call looks at.
+-- Returns whether this call may serve the owner again.
 local function serve(agent, owner)
   local lane, allowed = lane_of(agent, owner), has_room(owner)
   if allowed then
@@ -70,7 +72,8 @@ local function serve(agent, owner)
   return allowed
 end
 
--- Turns at the front of the queue that are in no lane need not wait for the rescuer to place them.
+-- If Redis has lost a lane, its turns are still in the queue, but no worker would find them. Put
+-- those at the front back in their lanes now. The rescuer does the rest later.
 local function restore_lanes(agent)
   local front = redis.call("ZRANGE", prefix .. "queue:" .. agent, 0, batch - 1, "WITHSCORES")
   for index = 1, #front, 2 do
@@ -97,7 +100,7 @@ local function take_waiting()
   end
 end
 
--- Each kind goes first every other time, so that neither starves the other of a last free slot.
+-- Lapsed and waiting jobs go first in turn, so that neither kind always gets a last free slot.
 if round % 2 == 0 then
   take_lapsed()
   take_waiting()
@@ -107,7 +110,8 @@ else
 end
 
 if #claimed < batch then
-  -- Whoever was woken would find nothing, except for what is left over.
+  -- This worker took all that it could, so drop the wake-ups that would send others to an empty
+  -- queue. Below, one is put back for each agent that has jobs left.
   for agent in string.gmatch(agents, "[^ ]+") do redis.call("DEL", prefix .. "wake:" .. agent) end
 end
 for agent in pairs(left_over) do wake(agent) end

@@ -6,11 +6,13 @@ local in_time = follower ~= "" and redis.call("EXISTS", prefix .. "log:" .. turn
 if in_time then add_follower(turn, follower, follower_ttl) end
 
 if lease_end(agent, turn) and redis.call("HEXISTS", prefix .. "job:" .. turn, "worker") == 1 then
-  -- Its worker may have looked at the row just before it became runnable.
+  -- A worker holds the job, and may have read the turn's row just before it became runnable.
+  -- Have finish.lua queue the job again.
   redis.call("HSET", prefix .. "job:" .. turn, "again", 1)
   redis.call("PEXPIRE", prefix .. "job:" .. turn, JOB_TTL_MS)
 else
-  -- The rescuer may have read the row while a worker had it, and kept a lease for that worker.
+  -- Drop a lease that has no worker. The rescuer makes one for a turn that it saw running, and
+  -- the turn would wait for it to lapse.
   redis.call("ZREM", prefix .. "leases:" .. agent, turn)
   dequeue(agent, turn)
   create(turn, owner, job)

@@ -1,15 +1,21 @@
 -- Goes before every queue script.
 --
 --   arq:job:TURN   the job, as arq reads it
---   job:TURN       a hash: owner, since (waiting for a worker), worker (holds the lease), again,
---                  remade (by its worker, after Redis lost it), alone (see suspects.py)
+--   job:TURN       a hash of
+--                    owner    the owner's tag
+--                    since    when it began to wait for a worker
+--                    worker   who holds its lease
+--                    again    it was enqueued while leased, so finishing it queues it again
+--                    remade   its worker made it again after Redis had lost it
+--                    alone    see alone.lua
 --   queue:AGENT    turns that wait for a worker, lowest score first
 --   lane:OWNER:AGENT   one owner's part of that queue. OWNER is a tag, not a name.
 --   rota:AGENT     the owners who have a lane, the next to be served first
 --   leases:AGENT   turns that a worker has, scored by when the lease lapses
 --   wake:AGENT     a list that idle workers block on
 --   cancel:TURN    the turn was told to stop
---   pulse, grace   workers have been here lately; they are only just back
+--   pulse          exists while workers keep calling
+--   grace          exists for a moment after the pulse came back, and holds takeovers off
 --   watched        since when the rescuer has run without a break
 local prefix = ARGV[1]
 local LEASE_MS, JOB_TTL_MS = 4000, 86400000
@@ -37,7 +43,7 @@ local function wake(agent)
   redis.call("PEXPIRE", list, 1000)
 end
 
--- Turns whose owner Redis has lost share one lane, until the rescuer has been.
+-- If Redis has lost a turn's owner, the turn uses the lane "-" until the rescuer restores it.
 local function owner_of(turn)
   return redis.call("HGET", prefix .. "job:" .. turn, "owner") or "-"
 end

@@ -1,4 +1,4 @@
--- Extend a worker's leases and its turns' logs. `jobs` has a line for each, as `Job.line` makes it.
+-- Extend a worker's leases and its turns' logs. `jobs` has a line for each, as `job_line` makes it.
 -- Returns the turns that were told to stop, and those whose lease was not this worker's.
 local _, worker, jobs, open_ttl, closed_ttl = unpack(ARGV)
 closed_ttl = tonumber(closed_ttl)
@@ -20,7 +20,7 @@ for agent, turn, owner, job in string.gmatch(jobs, "([^ ]+) ([^ ]+) ([^ ]+) ([^\
   if holder == worker then
     leases[agent] = prefix .. "leases:" .. agent
     redis.call("ZADD", leases[agent], lapses, turn)
-    -- A log that has just been closed keeps its shorter life.
+    -- A log with no more than `closed_ttl` left has just been closed, and must expire on time.
     local left = redis.call("PTTL", prefix .. "log:" .. turn)
     if left > closed_ttl and left < extend_below then
       redis.call("PEXPIRE", prefix .. "job:" .. turn, JOB_TTL_MS)

@@ -2,7 +2,8 @@
 -- started it, agent, turn, owner, job. Returns those that have had no worker for `patience` ms.
 local _, jobs, patience = unpack(ARGV)
 
--- After an outage every wait looks long, so workers get time to come back first.
+-- After an outage, every turn seems to have waited long for a worker. So none is given up until the
+-- rescuer has run for a while without a break, which gives the workers time to come back.
 local watch = prefix .. "watched"
 redis.call("SET", watch, string.format("%.0f", now), "NX")
 redis.call("PEXPIRE", watch, 2 * LEASE_MS)
