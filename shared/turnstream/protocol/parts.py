@@ -43,11 +43,13 @@ class DataPart(Tagged, frozen=True, tag="data"):
 
 
 class FilePart(Tagged, frozen=True, tag="file"):
-    """An image or document in a user's message. The URL is passed on, never fetched."""
+    """An image or document. A stored one has `id` and `size`. Any other's URL is never fetched."""
 
     media_type: str
     url: str
     name: str | None = None
+    id: str | None = None
+    size: int | None = None
 
 
 Part = TextPart | ThinkingPart | ToolPart | DataPart | FilePart
