@@ -25,10 +25,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--bare",
+        action="store_true",
+        help="skip the tests that need a program besides Python, even where it is installed",
+    )
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """What a developer's machine may skip for want of a program, CI must run."""
     report = yield
+    # Tests send lone surrogates on purpose, and xdist cannot pass on a captured log that has one.
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
     return _fail_if_skipped(report)
 
 
@@ -39,15 +50,17 @@ def pytest_make_collect_report():
 
 
 def _fail_if_skipped(report):
+    """What a developer's machine may skip for want of a program, CI must run."""
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
     return report
 
 
 @pytest.fixture(scope="session")
-def need():
+def need(pytestconfig):
     """`need("nginx")` is that program's path, and skips the test if it is not installed."""
-    return lambda name: program(name) or pytest.skip(f"{name} is not installed")
+    bare = pytestconfig.getoption("bare")
+    return lambda name: (not bare and program(name)) or pytest.skip(f"needs {name}")
 
 
 @pytest.fixture(scope="session")

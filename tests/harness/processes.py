@@ -13,14 +13,30 @@ from pathlib import Path
 
 import psutil
 
+_reserved = []
+_RESERVED_AT_MOST = 64
+
 
 def free_port():
-    # Below the ephemeral range, so that no outgoing connection takes it during a restart.
+    """A TCP port that stays the caller's while its server is not started yet, or is restarting.
+
+    This process holds the UDP port of the same number, which makes every other test process pass
+    it over. It is below the ephemeral range, so no outgoing connection takes it either.
+    """
     while True:
-        port = random.SystemRandom().randrange(15000, 32000)
-        with contextlib.suppress(OSError), socket.socket() as probe:
-            probe.bind(("127.0.0.1", port))
-            return port
+        address = "127.0.0.1", random.SystemRandom().randrange(15000, 32000)
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(address)
+            with socket.socket() as probe:
+                probe.bind(address)
+        except OSError:
+            reservation.close()
+            continue
+        _reserved.append(reservation.detach())  # as a number, which draws no ResourceWarning
+        if len(_reserved) > _RESERVED_AT_MOST:
+            os.close(_reserved.pop(0))
+        return address[1]
 
 
 def listens(port):
