@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import vectors from "../../tests/unit/protocol/fold_vectors.json";
 import {
   advance,
   fold,
@@ -12,37 +13,9 @@ import {
 const foldAll = (events: TurnEvent[], from: Part[] = []) => events.reduce(fold, from);
 const call = { id: "a", name: "weather", args: { city: "Oslo" } };
 
-test("every kind of event folds into its part", () => {
-  expect(
-    foldAll([
-      { type: "turn", turnId: "t", sessionId: "c" },
-      { type: "thinking", delta: "Hm" },
-      { type: "thinking", delta: "m" },
-      { type: "text", delta: "One" },
-      { type: "tool_use", ...call },
-      { type: "data", name: "progress", value: 1 },
-      { type: "approval", ...call },
-      { type: "approval", ...call, approved: true },
-      { type: "tool_result", id: "a", isError: false, preview: "4 °C" },
-      { type: "text", delta: "Two" },
-    ]),
-  ).toEqual([
-    { type: "thinking", text: "Hmm" },
-    { type: "text", text: "One" },
-    { type: "tool", ...call, approval: "approved", isError: false, preview: "4 °C" },
-    { type: "data", name: "progress", value: 1 },
-    { type: "text", text: "Two" },
-  ]);
-});
-
-test("a result goes to the latest call with its id", () => {
-  const result = (preview: string) =>
-    ({ type: "tool_result", id: "a", isError: false, preview }) as const;
-  const use = { type: "tool_use", ...call } as const;
-  expect(foldAll([use, result("1"), use, result("2")])).toMatchObject([
-    { preview: "1" },
-    { preview: "2" },
-  ]);
+// tests/unit/protocol/test_fold.py holds the Python fold to the same file.
+test.for(vectors)("$name", ({ events, parts }) => {
+  expect(foldAll(events as TurnEvent[])).toStrictEqual(parts);
 });
 
 test("an event of a newer server changes nothing", () => {

@@ -1,21 +1,26 @@
+import json
 from itertools import pairwise
+from pathlib import Path
 
+import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.unit.strategies import additions, deltas, events, parts
-from turnstream.protocol.events import Approval, Snapshot, Text, Thinking, ToolPreview, ToolUse
+from turnstream.protocol.decoding import decode_events
+from turnstream.protocol.events import Snapshot, Text, Thinking
 from turnstream.protocol.fold import Fold, fold
-from turnstream.protocol.parts import TextPart, ThinkingPart, ToolPart, text_of, with_text
+from turnstream.protocol.parts import TextPart, ThinkingPart, text_of, with_text
+
+# web/tests/fold.test.ts holds the TypeScript fold to the same file.
+VECTORS = json.loads(Path(__file__).with_name("fold_vectors.json").read_bytes())
 
 
-def test_a_result_and_an_approval_join_their_call():
-    steps = [ToolUse("a", "f", 1), ToolUse("b", "g", 2), Approval("a", "f", 1), Text("Hi")]
-    assert fold([*steps, Approval("b", "g", 2, False), ToolPreview("b", True, "No")]) == [
-        ToolPart("a", "f", 1, "pending"),
-        ToolPart("b", "g", 2, "denied", True, "No"),
-        TextPart("Hi"),
-    ]
+@pytest.mark.parametrize("vector", VECTORS, ids=lambda vector: vector["name"])
+def test_the_shared_vectors(vector):
+    folded = fold(decode_events(json.dumps(vector["events"])))
+    assert json.loads(msgspec.json.encode(folded)) == vector["parts"]
 
 
 @given(events)
