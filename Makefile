@@ -3,16 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # In CI a skipped test fails, so every optional package has to be there.
 TEST_EXTRA := $(if $(CI),dev,test)
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
+TIERS := test-unit test-integration test-processes test-browser
 MODEL_VENV := .venv-model
 TORCH := torch==2.13.0
 
+.PHONY: $(TIERS)
 .PHONY: run test lint format bench chaos real-model check-install check-versions constraints
 
 run: $(VENV)/has-core
 	$(BIN)/turnstream dev $(ARGS)
 
 test: $(VENV)/has-$(TEST_EXTRA)
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+$(TIERS): test-%: $(VENV)/has-$(TEST_EXTRA)
+	$(PYTEST) tests/$* $(ARGS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
