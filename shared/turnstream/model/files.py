@@ -1,23 +1,37 @@
 """A user's attachments as chat-completions content. No URL is ever fetched."""
 
-import base64
 from typing import Any
-from urllib.parse import unquote_to_bytes
 
+from turnstream.protocol import data_urls
 from turnstream.protocol.parts import FilePart
 from turnstream.text import clean
+
+MAX_TEXT_BYTES = 8 * 2**20
+"""Of one message's text files. It is some two million tokens, and takes many times that memory."""
+LEFT_OUT = "is left out"
 
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript", "sql", "x-sh")
 
 
-def content_of(file: FilePart, *, takes_links: bool) -> dict[str, Any]:
+def is_text(file: FilePart) -> bool:
+    media_type = _essence(file)
+    return media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
+
+
+def _essence(file: FilePart) -> str:
+    return file.media_type.partition(";")[0].strip().lower()
+
+
+def content_of(file: FilePart, *, takes_links: bool, text_bytes: int) -> dict[str, Any]:
     """`takes_links`: the provider fetches documents by URL, as all do images."""
-    media_type = file.media_type.partition(";")[0].strip().lower()
+    if file.id:  # a stored file that the worker had no room to load
+        return note(file, LEFT_OUT)
+    media_type = _essence(file)
     scheme = file.url[:8].partition(":")[0].lower()
     inline, linked = scheme == "data", scheme in ("http", "https")
-    if inline and (media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)):
-        return _as_text(file)
+    if inline and is_text(file):
+        return _as_text(file, text_bytes) if text_bytes > 0 else note(file, LEFT_OUT)
     if media_type.startswith("image/") and (inline or linked):
         return {"type": "image_url", "image_url": {"url": file.url}}
     if inline and media_type in _AUDIO:
@@ -34,13 +48,14 @@ def note(file: FilePart, remark: str) -> dict[str, Any]:
     return {"type": "text", "text": f"[The attachment {file.name or file.media_type} {remark}]"}
 
 
-def _as_text(file: FilePart) -> dict[str, Any]:
-    header, _, payload = file.url.partition(",")
-    data = unquote_to_bytes(payload)
+def _as_text(file: FilePart, max_bytes: int) -> dict[str, Any]:
+    # A multiple of four, so that base64 is cut between two groups.
+    end = file.url.find(",") + 1 + data_urls.base64_size(max_bytes)
     try:
-        data = base64.b64decode(data + b"==") if header.lower().endswith(";base64") else data
+        _, data = data_urls.parse(file.url[:end])
     except ValueError:
         return note(file, "could not be read")
     encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     text = clean(data.decode(encoding, "replace"))
-    return {"type": "text", "text": f"{note(file, 'follows')['text']}\n{text}"}
+    remark = "follows" if len(file.url) <= end else f"follows, cut short at {len(data)} bytes"
+    return {"type": "text", "text": f"{note(file, remark)['text']}\n{text}"}

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 
 import aiohttp
 
+from turnstream.model.body import SlicedBody
 from turnstream.model.pacing import Pace, Pacer
 from turnstream.runtime.proxies import proxy_for
 
@@ -30,8 +31,11 @@ class Response:
 
 
 @contextlib.asynccontextmanager
-async def post(url: str, headers: Mapping[str, str], body: bytes) -> AsyncIterator[Response]:
+async def post(
+    url: str, headers: Mapping[str, str], body: bytes | SlicedBody
+) -> AsyncIterator[Response]:
     """Leaving the block before the body's end closes the socket. There is no read timeout."""
+    headers = {**headers, "content-length": str(len(body))}  # some servers take no chunked body
     session, pacer = _pool()
     try:
         async with session.post(

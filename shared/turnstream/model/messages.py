@@ -51,9 +51,11 @@ def of_user(
     if not attached:
         return {"role": "user", "content": text if text.strip() else "(no text)"}
     content = _items(text) if text.strip() else []
+    room = files.MAX_TEXT_BYTES
     for file in attached:
-        item = files.content_of(file, takes_links=dialect.takes_links)
-        content.append(files.note(file, "is left out") if simple and "text" not in item else item)
+        item = files.content_of(file, takes_links=dialect.takes_links, text_bytes=room)
+        room -= len(item.get("text", "").encode())
+        content.append(files.note(file, files.LEFT_OUT) if simple and "text" not in item else item)
     if all("text" in item for item in content):
         return {"role": "user", "content": "\n\n".join(item["text"] for item in content)}
     return {"role": "user", "content": content}

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-import msgspec
 from opentelemetry import trace
 
 from turnstream.authoring.tools import Tool
 from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
 from turnstream.model import messages, window
+from turnstream.model.body import SlicedBody, encode
 from turnstream.model.completion import Completion
 from turnstream.model.endpoint import Endpoint
 from turnstream.model.failures import Failure
@@ -60,7 +60,7 @@ class Request:
         self._history = messages.of_history(self.turn.history, self._dialect)
         self._budget = self._budget_in(self.context_window) if self.context_window else None
 
-    def body(self, *, may_call: bool) -> bytes:
+    def body(self, *, may_call: bool) -> bytes | SlicedBody:
         self._sent = self._exchanges()
         body = {"stream_options": {"include_usage": True}, **self.params}
         if self.tools:
@@ -71,7 +71,7 @@ class Request:
                 body.pop("tool_choice", None)  # or a forced call would be forced for ever
         body = {name: value for name, value in body.items() if value is not None}
         sent = messages.join(self.instructions, self._sent)
-        return msgspec.json.encode({"model": self.model, "messages": sent, "stream": True} | body)
+        return encode(sent, {"model": self.model, "stream": True} | body)
 
     @contextlib.contextmanager
     def span(self, completion: Completion) -> Iterator[None]:
