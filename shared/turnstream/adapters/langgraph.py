@@ -54,24 +54,29 @@ class LangGraphAgent(Agent):
 
     async def __call__(self, turn: Turn) -> AsyncIterator[Output]:
         run = _Run(turn)
-        # A thread for each turn: the history is turnstream's, where users edit and truncate it.
         config: RunnableConfig = {
-            "configurable": {"thread_id": turn.id, "turn": turn},
+            "configurable": {"thread_id": run.thread, "turn": turn},
             "callbacks": [run.meter],
         }
-        start: Any = {"messages": _messages(turn)}
-        if turn.checkpoint:
-            if unanswered := run.calls.ask(turn.checkpoint):
+        start: Any
+        if run.paused_at:
+            if unanswered := run.calls.ask(run.paused_at):
                 for question in unanswered:
                     yield question
                 return
-            answers = run.calls.answers(turn.checkpoint)
+            answers = run.calls.answers(run.paused_at)
+            for started in run.calls.start(run.paused_at):
+                yield started
             if not (await self._graph.aget_state(config)).interrupts:
                 raise AgentError("The graph's checkpointer no longer has this turn.")
             for id, approved in answers.items():
                 for result in run.calls.result(id, approved, False):
                     yield result
             start = Command(resume=answers)
+        else:
+            for result in (given_up := run.calls.give_up()):
+                yield result
+            start = {"messages": _messages(turn, {r.id: r.result for r in given_up})}
         stream = self._graph.astream(
             start,
             config,
@@ -90,8 +95,8 @@ class LangGraphAgent(Agent):
             yield output
 
 
-def _messages(turn: Turn) -> list[BaseMessage]:
-    messages = convert_to_messages(chat_messages(turn))
+def _messages(turn: Turn, results: dict[str, str]) -> list[BaseMessage]:
+    messages = convert_to_messages(chat_messages(turn, results))
     # LangGraph tells by their ids that messages which a node passes on are not new.
     for number, message in enumerate(messages):
         message.id = f"history-{number}"
@@ -121,6 +126,14 @@ class _Run:
 
     def __init__(self, turn: Turn) -> None:
         self.calls = Calls(turn)
+        # A thread for each turn, since the history is turnstream's, where users edit it. A retry
+        # that still has to ask for an approval goes on in the thread that paused.
+        self.thread, self.paused_at = turn.id, list[str]()
+        if saved := turn.checkpoint:
+            if isinstance(saved, list):  # of a turn that has waited since before an upgrade
+                saved = {"thread": turn.id, "asked": saved}
+            if self.calls.are_paused(saved["asked"]):
+                self.thread, self.paused_at = saved["thread"], saved["asked"]
         self.meter = _Meter()
         self.interrupts: dict[str, Interrupt] | None = None
         self._call_chunks: dict[str, list[AIMessageChunk]] = defaultdict(list)
@@ -146,7 +159,7 @@ class _Run:
             for id, interrupt in self.interrupts.items():
                 yield from self.calls.use(id, "interrupt", interrupt.value)
             yield from self.calls.ask(self.interrupts)
-            yield Checkpoint(list(self.interrupts))
+            yield Checkpoint({"thread": self.thread, "asked": list(self.interrupts)})
         elif self._cut_short:
             yield MaxTokens()
 

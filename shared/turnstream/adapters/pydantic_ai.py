@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pydantic_core
@@ -22,6 +23,8 @@ from turnstream.model.messages import Message
 from turnstream.protocol.events import Data, Snapshot, Thinking, Usage
 from turnstream.protocol.fold import fold
 from turnstream.runtime import threads
+
+Content = str | Sequence[ai.UserContent]
 
 _MESSAGES = ai.ModelMessagesTypeAdapter
 
@@ -44,21 +47,32 @@ class PydanticAIAgent(Agent):
         self._deps = deps
 
     async def __call__(self, turn: Turn) -> AsyncIterator[Output]:
-        *earlier, prompt = chat_messages(turn)
-        history, run, answers = list(_messages(earlier)), _Run(turn), None
-        if turn.checkpoint:
-            if unanswered := run.calls.ask(turn.checkpoint["asked"]):
+        run, answers = _Run(turn), None
+        asked = turn.checkpoint["asked"] if turn.checkpoint else []
+        if asked and run.calls.are_paused(asked):
+            if unanswered := run.calls.ask(asked):
                 for question in unanswered:
                     yield question
                 return
-            answered = run.calls.answers(turn.checkpoint["asked"]).items()
+            answered = run.calls.answers(asked).items()
             answers = DeferredToolResults(approvals={id: bool(yes) for id, yes in answered})
-            history += run.before_approval
+            for started in run.calls.start(asked):
+                yield started
+            earlier, prompt, _ = _around_prompt(chat_messages(turn))
+            saved = _MESSAGES.validate_json(turn.checkpoint["messages"])
+            run.own = _with_prompt(saved, prompt)
+        else:
+            for result in (given_up := run.calls.give_up()):
+                run.given.append(result)
+                yield result
+            results = {result.id: result.result for result in given_up}
+            earlier, prompt, steps = _around_prompt(chat_messages(turn, results))
+            run.own = [ai.ModelRequest([ai.UserPromptPart(prompt)]), *steps] if steps else []
         # Plain tools count against their owner's threads. An agent's own executor still wins.
         with self._agent.using_thread_executor(threads.POOL):
             async with self._agent.run_stream_events(
-                None if answers else _content(prompt["content"]),
-                message_history=history,
+                None if run.own else prompt,
+                message_history=[*earlier, *run.own],
                 deferred_tool_results=answers,
                 deps=self._deps(turn),
                 usage=run.usage,
@@ -72,6 +86,29 @@ class PydanticAIAgent(Agent):
                     for output in run.outputs(event):
                         run.given.append(output)
                         yield output
+
+
+def _around_prompt(
+    messages: list[Message],
+) -> tuple[list[ai.ModelMessage], Content, list[ai.ModelMessage]]:
+    """The messages before the prompt, its content, and the messages after it."""
+    at = max(index for index, message in enumerate(messages) if message["role"] == "user")
+    earlier, later = list(_messages(messages[:at])), list(_messages(messages[at + 1 :]))
+    return earlier, _content(messages[at]["content"]), later
+
+
+def _with_prompt(own: list[ai.ModelMessage], content: Content) -> list[ai.ModelMessage]:
+    """A checkpoint leaves the prompt's content out, since that would store its files again."""
+    first = own[0]
+    if not isinstance(first, ai.ModelRequest):
+        return own
+    parts = list(first.parts)
+    for at, part in enumerate(parts):
+        if isinstance(part, ai.UserPromptPart):
+            if part.content == "" or (content == "" and not isinstance(part.content, str)):
+                parts[at] = replace(part, content=content)
+            break
+    return [replace(first, parts=parts), *own[1:]]
 
 
 def _messages(messages: list[Message]) -> Iterator[ai.ModelMessage]:
@@ -91,7 +128,7 @@ def _messages(messages: list[Message]) -> Iterator[ai.ModelMessage]:
             yield ai.ModelResponse(parts)
 
 
-def _content(content: str | list[dict[str, Any]]) -> str | Sequence[ai.UserContent]:
+def _content(content: str | list[dict[str, Any]]) -> Content:
     return content if isinstance(content, str) else [_item(item) for item in content]
 
 
@@ -114,9 +151,8 @@ class _Run:
         self.given: list[Output] = []
         self._turn = turn
         self._reported = (0, 0, 0, 0)
-        saved = turn.checkpoint["messages"] if turn.checkpoint else "[]"
-        self.before_approval = _MESSAGES.validate_json(saved)
-        """This turn's own messages, up to the approvals that it waited for."""
+        self.own: list[ai.ModelMessage] = []
+        """The messages that earlier attempts at this turn left, from the prompt on."""
 
     def outputs(self, event: object) -> Iterator[Output]:
         match event:
@@ -156,7 +192,7 @@ class _Run:
             for call in output.approvals:
                 yield from self.calls.use(call.tool_call_id, call.tool_name, call.args_as_dict())
             asked = [call.tool_call_id for call in output.approvals]
-            messages = _MESSAGES.dump_json(self.before_approval + result.new_messages())
+            messages = _MESSAGES.dump_json(_with_prompt(self.own + result.new_messages(), ""))
             yield Checkpoint({"asked": asked, "messages": messages.decode()})
             yield from self.calls.ask(asked)
         elif result.response.finish_reason == "length":

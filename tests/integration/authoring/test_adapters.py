@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import turnstream
 from tests.harness.processes import eventually
 from tests.harness.provider import DONE, RESET, call, calls, delta, fault_in, say, usage
 from turnstream import Data, FilePart, HistoryMessage, TextPart, ThinkingPart, ToolPart, Turn, Usage
@@ -424,3 +425,38 @@ def test_any_history_is_valid_ends_with_the_prompt_and_holds_no_link_to_fetch(hi
     content = messages[-1]["content"]
     assert (content if isinstance(content, str) else content[-1]["text"]).endswith("Now")
     assert "'url': 'http" not in repr(messages)
+
+
+def test_a_file_too_large_for_a_framework_is_only_named(monkeypatch):
+    monkeypatch.setattr("turnstream.adapters.history.MAX_INLINE_BYTES", 200_000)
+    scan = FilePart("application/pdf", "data:application/pdf;base64," + "A" * 200_000, "scan")
+    unloaded = FilePart("image/png", "/api/files/1", "old", id="1", size=1)
+
+    [message] = chat_messages(Turn("Look", files=[scan, scan, unloaded]))
+
+    text, file = message["content"]
+    assert file["file"]["file_data"] == scan.url
+    assert "scan is too large to send" in text["text"]
+    assert "old is left out" in text["text"]
+
+
+async def test_pydantic_ai_keeps_the_prompts_files_out_of_its_checkpoint(pydantic_agent, provider):
+    agent = pydantic_agent(
+        tools=[pydantic_ai.Tool(weather, requires_approval=True)],
+        output_type=[str, pydantic_ai.DeferredToolRequests],
+    )
+    adapter, checkpoints = PydanticAIAgent("a", agent), []
+
+    @turnstream.agent
+    async def watched(turn):
+        checkpoints.append(turn.checkpoint)
+        async for output in adapter(turn):
+            yield output
+
+    provider.script(calls(("weather", {"city": "X"}, "a")), say("Done."))
+    chat, photo = Chat(watched), "data:image/png;base64," + "A" * 100_000
+    await chat.send("Look", files=[FilePart("image/png", photo)])
+    await chat.answer("a", True)
+
+    assert len(str(checkpoints[-1])) < 10_000
+    assert provider.messages[:2] == provider.requests[0]["messages"]
