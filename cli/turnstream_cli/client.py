@@ -16,7 +16,7 @@ from turnstream.protocol.events import Event, Outcome
 
 KEY_VARIABLE = "TURNSTREAM_KEY"
 SILENCE_S = 45
-"""Three missed keep-alives. Resuming a stream that was only quiet does no harm."""
+"""After three missed keep-alives a stream is resumed. That does no harm if it was only quiet."""
 NOTICE_S = 2
 
 _PASSING = (502, 503, 504)
@@ -81,7 +81,7 @@ class Client:
         self.key = key
         self.patience_s = patience_s
         self.on_trouble: Callable[[str], None] | None = None
-        """Told the cause, once, when tries have failed for `NOTICE_S`."""
+        """Called once, with the cause, when requests have been failing for `NOTICE_S`."""
 
     async def __aenter__(self) -> Self:
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=SILENCE_S)

@@ -3,6 +3,8 @@
 import re
 from typing import TextIO
 
+from msgspec.structs import replace
+
 from turnstream.protocol.difference import Step, difference, tidy
 from turnstream.protocol.events import (
     Approval,
@@ -17,7 +19,7 @@ from turnstream.protocol.events import (
     ToolUse,
 )
 from turnstream.protocol.fold import Fold
-from turnstream.protocol.parts import Part, ToolPart
+from turnstream.protocol.parts import FilePart, Part, ToolPart
 from turnstream.text import cut
 from turnstream_cli.exact import exact_call
 
@@ -38,6 +40,24 @@ def one_line(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def describe(file: FilePart) -> str:
+    """A file's name, kind and size, and its link in full, so that it can be opened."""
+    size = "" if file.size is None else f", {file.size:,} bytes"
+    words = cut(f"file {file.name or 'with no name'} ({file.media_type}{size})", ASIDE_BYTES)
+    return words if file.url.startswith("data:") else f"{words}: {file.url}"
+
+
+def _with_links_of(shown: list[Part], parts: list[Part]) -> list[Part]:
+    """A stored file's link is signed afresh now and then, which does not make it another file."""
+    links = {part.id: part.url for part in shown if isinstance(part, FilePart) and part.id}
+    return [
+        replace(part, url=links[part.id])
+        if isinstance(part, FilePart) and part.id in links
+        else part
+        for part in parts
+    ]
+
+
 class Screen:
     """Prints one turn. `parts` is what it has been told so far."""
 
@@ -55,7 +75,7 @@ class Screen:
     def show(self, event: Event) -> None:
         if isinstance(event, Snapshot):
             shown = tidy(self.parts)
-            kept, steps = difference(shown, tidy(event.parts))
+            kept, steps = difference(shown, _with_links_of(shown, tidy(event.parts)))
             if kept < len(shown):
                 self.aside("the end of the reply was taken back; it goes on from here")
             self._fold.add(event)
@@ -73,7 +93,7 @@ class Screen:
         self._write(f"[{one_line(text)}]\n", dim=True)
 
     def trouble(self, cause: str) -> None:
-        """Not in mid-line, where it would split a reply that then goes on."""
+        """Say that the server is being tried again, unless that would split a line of the reply."""
         if not self._mid_line:
             self.aside(f"trying again: {cause}")
 
@@ -99,6 +119,8 @@ class Screen:
                 self.aside(cut(f"{names.get(event.id)} {verb}: {event.preview}", ASIDE_BYTES))
             case Data():
                 self.aside(cut(exact_call(event.name, event.value), ASIDE_BYTES))
+            case FilePart():
+                self.aside(describe(event))
             case Approval(approved=bool(approved)):
                 self.aside(f"{event.name} {'approved' if approved else 'denied'}")
             case Done(stop_reason="max_tokens"):

@@ -19,7 +19,7 @@ from turnstream.protocol.events import (
     ToolUse,
 )
 from turnstream.protocol.fold import fold
-from turnstream.protocol.parts import TextPart
+from turnstream.protocol.parts import FilePart, TextPart
 from turnstream_cli.client import Client, ClientError, Frame, FrameParser
 from turnstream_cli.exact import exact_call
 from turnstream_cli.screen import Screen
@@ -45,6 +45,7 @@ def test_no_field_of_any_event_reaches_the_terminal_as_a_control_code(text):
     ]
 
     output = shown(*events, Error("s", "error", text)) + shown(Snapshot(fold(events)))
+    output += shown(Snapshot([FilePart(text, text, text)]))
 
     assert {char for char in output if unicodedata.category(char) == "Cc"} <= set("\n\t")
     assert "\u202e" not in output
@@ -95,6 +96,15 @@ def test_a_snapshot_that_takes_text_back_says_so():
     output = shown(Text("Wrong"), Snapshot([TextPart("Ri")]), Text("ght"))
 
     assert output == "Wrong\n[the end of the reply was taken back; it goes on from here]\nRight"
+
+
+def test_a_file_is_named_once_with_its_link_although_the_link_changes():
+    first, renewed = (
+        Snapshot([FilePart("image/png", f"http://h/f?grant={n}", "a.png", "f", 1234)])
+        for n in (1, 2)
+    )
+
+    assert shown(first, renewed) == "[file a.png (image/png, 1,234 bytes): http://h/f?grant=1]\n"
 
 
 @given(st.lists(texts), st.integers(1, 40))
