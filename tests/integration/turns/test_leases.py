@@ -46,8 +46,10 @@ async def test_a_long_outage_is_not_taken_for_a_lack_of_workers(backend):
     await lapse(backend)
 
     assert await backend.queue.rescue([(JOB, True)], 600) == []
-    await backend.redis.client.set(f"{backend.redis.prefix}watched", 1, keepttl=True)
-    assert await backend.queue.rescue([(JOB, True)], 600) == ["turn"]
+    watched = f"{backend.redis.prefix}watched"
+    for seconds, abandoned in (300, []), (301, ["turn"]):
+        await backend.redis.client.decrby(watched, seconds * 1000)
+        assert await backend.queue.rescue([(JOB, True)], 600) == abandoned
 
 
 async def test_a_job_that_its_worker_has_made_again_still_counts_as_lost(backend, local):

@@ -2,12 +2,12 @@
 -- started it, agent, turn, owner, job. Returns those that have had no worker for `patience` ms.
 local _, jobs, patience = unpack(ARGV)
 
--- After an outage, every turn seems to have waited long for a worker. So none is given up until the
--- rescuer has run for a while without a break, which gives the workers time to come back.
+-- During an outage or an upgrade no worker can take a turn. So a turn's wait counts only from when
+-- the rescuer last began to run without a break.
 local watch = prefix .. "watched"
 redis.call("SET", watch, string.format("%.0f", now), "NX")
 redis.call("PEXPIRE", watch, 2 * LEASE_MS)
-local settled = now - redis.call("GET", watch) >= math.min(tonumber(patience), 2 * LEASE_MS)
+local watched_since = tonumber(redis.call("GET", watch))
 
 -- Workers find a waiting turn only through its lane and the rota, and Redis may have lost either.
 local on_rota = {}
@@ -41,7 +41,7 @@ for started, agent, turn, owner, job in string.gmatch(jobs, LINE) do
     else
       offer(agent, turn, owner, now)
     end
-  elseif settled and now - since > tonumber(patience) then
+  elseif now - math.max(since, watched_since) > tonumber(patience) then
     remove(agent, turn)
     abandoned[#abandoned + 1] = turn
   end
