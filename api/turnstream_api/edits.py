@@ -35,13 +35,13 @@ async def edit(
     row = await replica.db.run(messages.get, owner, conversation_id, message_id)
     if row.role == "assistant" and (unmarked := without_mark(text)) is not None:
         text = unmarked
+    await turns.stop_all(replica, owner, conversation_id, after=row.id)
     if row.unfinished:
         # In one step, so that its viewers end on the edited text.
-        await turns.stop_all(replica, owner, conversation_id, row.position + 1)
         await endings.settle(
             replica.backend, row.id, "aborted", rewrite=lambda parts: with_text(parts, text)
         )
-    await turns.stop_all(replica, owner, conversation_id, row.position)
+        await endings.mark_and_stop(replica.backend, row.id)  # if that lost a race
     edited = await replica.db.transact(messages.replace_text, row, text)
     await _erase_logs(replica, [row.id] if row.is_turn else [])
     return edited
@@ -49,11 +49,6 @@ async def edit(
 
 async def truncate(replica: Replica, owner: str, conversation_id: str, message_id: str) -> None:
     removed = await replica.db.transact(messages.remove_after, owner, conversation_id, message_id)
-    await announce_removed(replica, removed)
-
-
-async def announce_removed(replica: Replica, removed: messages.Removed) -> None:
-    """End the viewers and the workers of turns whose rows were deleted, and erase their logs."""
     await posted_stops.note_removal(replica, removed.unfinished)
     await erasure.abandon(replica.backend, removed.unfinished)
     await _erase_logs(replica, removed.turn_ids)

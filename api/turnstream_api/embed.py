@@ -15,7 +15,7 @@ from turnstream.ops import export
 from turnstream.protocol.message import Message
 from turnstream.settings import Settings, variable
 from turnstream.store import messages
-from turnstream.store.submit import IfBusy, Submission
+from turnstream.store.submission import IfBusy, Submission
 from turnstream.text import clean, to_json, to_plain
 from turnstream.turns import erasure
 from turnstream_api import server, turns
@@ -120,7 +120,7 @@ class Turnstream:
             request_hash=requests.hash_of(prompt, conversation_id, body),
             **options.submission_fields(prompt, if_busy),
         )
-        return (await turns.start(self._replica, submission)).message()
+        return await turns.shown(self._replica, await turns.start(self._replica, submission))
 
     async def wait(self, owner: str, turn_id: str) -> Message:
         """The turn's message, once it has ended or waits for an approval."""
@@ -128,11 +128,11 @@ class Turnstream:
         turn = await replica.db.run(messages.get_turn, owner, turn_id)
         # It listens for a client's leaving, and there is no client.
         await streams.wait_for_rest(replica, turn, asyncio.Future)
-        return (await replica.db.run(messages.get_turn, owner, turn_id)).message()
+        return await turns.shown(replica, await replica.db.run(messages.get_turn, owner, turn_id))
 
     async def stop(self, owner: str, turn_id: str) -> Message:
         turn = await self._replica.db.run(messages.get_turn, owner, turn_id)
-        return (await turns.stop(self._replica, turn)).message()
+        return await turns.shown(self._replica, await turns.stop(self._replica, turn))
 
     def export(self, owner: str) -> AsyncIterator[dict[str, Any]]:
         """Each of the owner's conversations followed by its messages, as JSON data."""

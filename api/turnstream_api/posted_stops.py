@@ -12,6 +12,7 @@ from turnstream.errors import Unavailable
 from turnstream.protocol.entry import START
 from turnstream.protocol.parts import text_of
 from turnstream.store import messages
+from turnstream.store.line import Unfinished
 from turnstream.store.rows import Row
 from turnstream.store.schema import now
 from turnstream_api import turns
@@ -32,7 +33,7 @@ async def stop(replica: Replica, owner: str, conversation_id: str, partial: str)
     rival = next(
         (t for t in earlier if t.unfinished or newest.created_at - t.updated_at < LATE), None
     )
-    if rival and (rival.stop or not rival.unfinished):
+    if rival and (rival.stopping or not rival.unfinished):
         return await turns.stop(replica, rival)  # which only waits for its end
     if rival or await _follows_removal(replica, conversation_id):
         return await turns.as_it_stands(replica, newest)
@@ -69,7 +70,7 @@ async def _log_is_lost(replica: Replica, turn: Row) -> bool:
         return True
 
 
-async def note_removal(replica: Replica, unfinished: Sequence[Row]) -> None:
+async def note_removal(replica: Replica, unfinished: Sequence[Unfinished]) -> None:
     """These turns of one conversation were removed as they ran, so a post for one may still come.
 
     Their text is erased, and nothing will tell that post from one for the turn that replaces them.

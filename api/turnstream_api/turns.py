@@ -9,11 +9,15 @@ from opentelemetry import propagate
 from sqlalchemy.exc import IntegrityError
 
 from turnstream.errors import Refusal, Rejected, Unavailable
+from turnstream.protocol.message import Message
 from turnstream.protocol.parts import text_of
-from turnstream.store import calls, messages, repeats, submit
+from turnstream.store import inputs, messages, repeats, submit
 from turnstream.store.agent_choice import Catalog
+from turnstream.store.line import Unfinished
+from turnstream.store.placement import AlreadySent, Undecided
 from turnstream.store.rows import Row
-from turnstream.store.submit import Accepted, Submission, Undecided
+from turnstream.store.submission import Submission
+from turnstream.store.submit import Accepted
 from turnstream.turns import endings, reading, stranded
 from turnstream_api.replica import Replica
 
@@ -28,13 +32,15 @@ async def start(replica: Replica, submission: Submission, resuming: str | None =
     if turn := await _started_before(replica, submission, resuming):
         return turn
     try:
-        turn, ahead, backlog = await _accept(replica, submission)
+        turn, backlog, is_behind, interrupted = await _accept(replica, submission)
+    except AlreadySent as repeat:
+        return repeat.turn
     except (Refusal, IntegrityError):
         # A copy of the request may have got in between.
         if turn := await _started_before(replica, submission, None):
             return turn
         raise
-    if not ahead:
+    if not is_behind:
         try:
             length = await replica.hub.enqueue(turn, backlog)
             replica.catalog.queue_lengths[turn.job.agent] = length
@@ -42,8 +48,8 @@ async def start(replica: Replica, submission: Submission, resuming: str | None =
             replica.tasks.start(stranded.fail(replica.backend, turn.id))
         except Unavailable:
             pass  # it is accepted, and the rescuer will enqueue it
-    elif submission.if_busy == "interrupt":
-        replica.tasks.start(finish_stops(replica, ahead))
+    if interrupted:
+        replica.tasks.start(finish_stops(replica, interrupted))
     return turn
 
 
@@ -55,7 +61,7 @@ async def _started_before(
         turn = await replica.db.run(messages.get_turn, submission.owner, turn_id)
     elif submission.idempotency_key:
         turn = await replica.db.run(repeats.by_key, submission.owner, submission.idempotency_key)
-    elif submission.is_retry:
+    elif submission.is_resent:
         turn = await replica.db.run(repeats.by_body, submission.owner, submission.request_hash)
     if turn and turn.request_hash != submission.request_hash:
         message = "This key or cursor belongs to a request with another body."
@@ -96,20 +102,22 @@ async def stop(replica: Replica, turn: Row) -> Row:
     return await replica.db.run(messages.get_turn, turn.owner, turn.id)
 
 
-async def stop_all(replica: Replica, owner: str, conversation_id: str, start: int = 0) -> list[Row]:
-    """Stop a conversation's unfinished turns from a position on. Returns their committed rows."""
-    marked = await replica.db.transact(messages.mark_stopped, owner, conversation_id, start)
+async def stop_all(
+    replica: Replica, owner: str, conversation_id: str, after: str | None = None
+) -> list[Row]:
+    """Stop a conversation's unfinished turns, or those after a message. Returns their rows."""
+    marked = await replica.db.transact(messages.stop_turns, owner, conversation_id, after)
     return await finish_stops(replica, marked)
 
 
-async def finish_stops(replica: Replica, marked: Iterable[Row]) -> list[Row]:
+async def finish_stops(replica: Replica, marked: Iterable[Unfinished]) -> list[Row]:
     rows = await asyncio.gather(*(endings.stop(replica.backend, turn) for turn in marked))
     return [row for row in rows if row]
 
 
 async def answer_approval(replica: Replica, turn: Row, call_id: str, approved: bool) -> Row:
     limit = replica.settings.max_turns_per_owner
-    turn = await replica.db.transact(calls.answer, turn.id, call_id, approved, limit)
+    turn = await replica.db.transact(inputs.answer, turn.owner, turn.id, call_id, approved, limit)
     if turn.status == "queued":
         with contextlib.suppress(Unavailable):  # the rescuer will
             await replica.backend.queue.enqueue(turn.job)
@@ -123,3 +131,9 @@ async def as_it_stands(replica: Replica, turn: Row) -> Row:
             turn, parts, _ = await reading.latest(replica.backend, turn)
             return replace(turn, parts=parts)
     return turn
+
+
+async def shown(replica: Replica, row: Row) -> Message:
+    """The row as its owner sees it, with its other versions' ids."""
+    [message] = await replica.db.run(messages.shown, [row])
+    return message

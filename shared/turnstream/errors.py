@@ -23,6 +23,34 @@ class Refusal(Exception):
         self.details = details
 
 
+class Invalid(Refusal):
+    """The request cannot be right, whatever the state."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(400, code, message)
+
+
+class NotFound(Refusal):
+    """What the request names does not exist, or is someone else's."""
+
+    def __init__(self, code: str, message: str | None = None, **details: Any) -> None:
+        super().__init__(404, code, message, **details)
+
+
+class Conflict(Refusal):
+    """What the request names is in a state that does not allow it."""
+
+    def __init__(self, code: str, message: str | None = None, **details: Any) -> None:
+        super().__init__(409, code, message, **details)
+
+
+class TooMany(Refusal):
+    """The owner is at a limit, and may try again."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(429, code, message, retry_after=1)
+
+
 class Unavailable(Refusal):
     """Redis or the database did not answer. A write may have landed; trying again is safe."""
 

@@ -74,6 +74,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     queue_timeout_s: Duration = 600
 
     worker_concurrency: Positive = 2000
+    worker_memory_bytes: Annotated[int, msgspec.Meta(ge=2**20, le=2**50)] = 512 * 2**20
     drain_s: Seconds = 10
     grace_s: Seconds = 3600
 

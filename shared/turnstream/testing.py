@@ -1,6 +1,6 @@
 """Run an agent in a test, with no server, Redis or database.
 
-Output goes through the worker's own checks and fold, so a test sees what a viewer would.
+It drives the worker's own state machine, so a test sees what a viewer would.
 """
 
 import contextlib
@@ -10,17 +10,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turnstream.authoring.agents import Agent
-from turnstream.authoring.reply import Record, Reply
 from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
 from turnstream.model import http
-from turnstream.protocol.events import Approval, Event, Snapshot, Usage
+from turnstream.protocol import steps
+from turnstream.protocol.events import Error, Event, Snapshot, Usage
 from turnstream.protocol.fold import fold
 from turnstream.protocol.history import HistoryMessage, ToolCall
-from turnstream.protocol.message import Status, StopReason
-from turnstream.protocol.parts import DataPart, FilePart, Part, TextPart, ToolPart, ended, text_of
+from turnstream.protocol.message import Status, StopReason, status_of
+from turnstream.protocol.parts import DataPart, FilePart, Part, TextPart, ToolPart, text_of
+from turnstream.protocol.steps import Step
 from turnstream.settings import Settings
 from turnstream.text import clean, to_plain
+from turnstream.turns.machine import Commit, Earlier, Ending, Save, TurnMachine, Wait
 
 __all__ = ["Chat", "Result"]
 
@@ -84,7 +86,7 @@ class Chat:
             conversation_id=str(uuid.uuid4()),
             settings=Settings.from_env(**settings),
         )
-        self._waiting: _Run | None = None
+        self._last: _Run | None = None
 
     async def send(
         self,
@@ -96,7 +98,7 @@ class Chat:
         crash_after: int | None = None,
     ) -> Result:
         """Run a turn. Its owner stops it, or its worker dies, after that many outputs."""
-        if self._waiting:
+        if self._last and self._last.result.status == "waiting":
             raise RuntimeError("the last turn still waits for an approval")
         turn = replace(
             self._blank,
@@ -118,91 +120,117 @@ class Chat:
         crash_after: int | None = None,
     ) -> Result:
         """Allow or deny a call that the last turn waits for, and run the turn on."""
-        run = self._waiting
-        pending = {call.id: call for call in run.result("waiting").pending} if run else {}
-        if not (run and (call := pending.get(call_id))):
+        run = self._last
+        if not (run and any(call.id == call_id for call in run.result.pending)):
             raise ValueError(f"no call with the id {call_id!r} waits for an approval")
-        run.store(Record(Approval(call.id, call.name, call.args, approved)))
-        run.store(Record(None, call.id, {"approved": approved}))
+        run.approved[call_id] = approved
         return await self._go_on(run, stop_after, crash_after)
+
+    async def retry(
+        self, *, stop_after: int | None = None, crash_after: int | None = None
+    ) -> Result:
+        """Go on from the last step of the last turn, which must have failed or been interrupted."""
+        run = self._last
+        if not (run and run.result.status in ("failed", "interrupted")):
+            raise ValueError("only a failed or interrupted turn can be retried")
+        if run.result.parts:
+            self.history.pop()
+        return await self._go_on(run.retried(), stop_after, crash_after)
 
     async def _go_on(self, run: "_Run", stop_after: int | None, crash_after: int | None) -> Result:
         if stop_after is not None and crash_after is not None:
             raise ValueError("pass stop_after or crash_after, not both")
-        self._waiting = None
+        self._last = None
         _running.add(run)
         try:
-            result = await run.attempt(crash_after if stop_after is None else stop_after)
-            if result is None and stop_after is not None:
-                result = run.result("stopped", "aborted")
-            result = result or await run.recover()
+            await run.attempt(stop_after, crash_after)
         finally:
             # No worker is there to close the connections that model calls share.
             _running.remove(run)
             if not _running:
                 await http.close()
-        if result.status == "waiting":
-            self._waiting = run
-        elif result.parts:
-            self.history.append(HistoryMessage("assistant", result.parts, run.stored.calls))
+        self._last, result = run, run.result
+        if result.status != "waiting" and result.parts:
+            self.history.append(HistoryMessage("assistant", result.parts, run.calls))
         return result
 
 
 class _Run:
-    """One turn over its attempts. `stored` stands for its row, and `_events` for its log."""
+    """One turn over its attempts, with lists in place of the database and the log."""
 
     def __init__(self, agent: Agent, turn: Turn) -> None:
-        self.stored = turn
+        self.result = Result("queued")
+        self.approved: dict[str, bool] = {}
         self._agent = agent
-        self._events: list[Event] = []
-        self._stored_usage: Usage | None = None
-        self._reply = Reply(turn)
+        self._turn = turn
+        self._steps: list[Step] = []
+        self._log: list[Event] = []
+        self._usage: Usage | None = None
+        self._crashes = 0
 
-    def result(self, status: Status, reason: StopReason | None = None) -> Result:
-        events, parts = list(self._events), fold(self._events)
-        if status != "waiting" and ended(parts) != parts:
-            events.append(Snapshot(ended(parts)))
-        return Result(status, events, self._reply.usage, reason)
+    @property
+    def calls(self) -> dict[str, ToolCall]:
+        return steps.tool_calls(self._steps, self.approved)
 
-    async def attempt(self, limit: int | None) -> Result | None:
-        """Run the agent once. None if it was cut off at the limit."""
-        turn = replace(self.stored, parts=fold(self._events))
-        self._reply, count = Reply(turn, self._stored_usage), 0
+    def retried(self) -> "_Run":
+        run = _Run(self._agent, replace(self._turn, id=str(uuid.uuid4())))
+        run.approved, run._steps = self.approved, self._steps
+        if kept := steps.saved(self._steps).kept:
+            run._log.append(Snapshot(kept))
+        return run
+
+    async def attempt(self, stop_after: int | None, crash_after: int | None) -> None:
+        machine = TurnMachine(self._agent.recovery)
+        machine.claimed(self._crashes)
+        turn = self._begin(machine)
+        if not machine.ending:
+            await self._generate(machine, turn, crash_after if stop_after is None else stop_after)
+        if not machine.ending and stop_after is None:
+            self._crashes += 1
+            await self.attempt(None, None)
+            return
+        machine.end(Ending.STOPPED)
+        match machine.rest():
+            case Wait(save):
+                self._store(machine, save)
+                self.result = Result("waiting", list(self._log), machine.usage)
+            case Commit(outcome, parts):
+                lapsed = [Snapshot(parts)] if parts != machine.parts else []
+                message = outcome.error_message if isinstance(outcome, Error) else None
+                about = outcome.usage, outcome.stop_reason, message
+                self.result = Result(status_of(outcome), [*self._log, *lapsed], *about)
+
+    def _begin(self, machine: TurnMachine) -> Turn:
+        states = (step.value for step in reversed(self._steps) if step.kind == steps.CHECKPOINT)
+        turn = replace(self._turn, calls=self.calls, checkpoint=next(states, None))
+        earlier = Earlier(steps.saved(self._steps), fold(self._log), self._usage)
+        opening = machine.begin(turn, earlier)
+        if opening.parts != earlier.streamed:
+            self._log.append(Snapshot(opening.parts))
+        self._log += opening.answers
+        return opening.turn
+
+    async def _generate(self, machine: TurnMachine, turn: Turn, limit: int | None) -> None:
+        """If the agent is cut off after `limit` outputs, the machine has not ended."""
         if limit == 0:
-            return None
+            return
+        count = 0
         try:
             async with contextlib.aclosing(self._agent(turn)) as outputs:  # type: ignore[type-var]
                 async for output in outputs:
-                    step = self._reply.take(output)
-                    if isinstance(step, Record):
-                        self.store(step)
-                    elif step is not None:
-                        self._events.append(step)
+                    taken = machine.take(output)
+                    if isinstance(taken, Save):
+                        self._store(machine, taken)
+                    elif taken is not None:
+                        self._log.append(taken)
                     if (count := count + 1) == limit:
-                        return None
+                        return
+            machine.end(Ending.RETURNED)
         except AgentError as error:
-            return replace(self.result("failed", "error"), error_message=clean(str(error)))
-        for approval in self._reply.asked:
-            self.store(Record(approval))
-        if self._reply.asked:
-            return self.result("waiting")
-        return self.result("complete", self._reply.stop_reason)
+            machine.fail(error)
 
-    async def recover(self) -> Result:
-        if self._agent.recovery == "interrupt":
-            return replace(self.result("interrupted", "interrupted"), usage=self._stored_usage)
-        if self._agent.recovery == "redo" and fold(self._events) != self.stored.parts:
-            self._events.append(Snapshot(self.stored.parts))
-        result = await self.attempt(None)
-        assert result
-        return result
-
-    def store(self, record: Record) -> None:
-        if record.event:
-            self._events.append(record.event)
-        changes = record.values
-        if record.call_id is not None:
-            call = replace(self.stored.calls.get(record.call_id, ToolCall()), **record.values)
-            changes = {"calls": self.stored.calls | {record.call_id: call}}
-        self.stored = replace(self.stored, parts=fold(self._events), **changes)
-        self._stored_usage = self._reply.usage
+    def _store(self, machine: TurnMachine, save: Save) -> None:
+        self._steps.append(save.step)
+        self._usage = machine.usage
+        machine.stored(save)
+        self._log += save.events

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from turnstream.protocol import chain
 from turnstream.protocol.entry import order
 from turnstream.redis.queue import Queue
-from turnstream.store import attempts, calls
-from turnstream.store.schema import messages
+from turnstream.store import turns
+from turnstream.store.database import transaction
 from turnstream.turns import endings
 from turnstream_cli.main import main
 
@@ -25,10 +25,7 @@ def _signal_self(number):
 
 def fence():
     """Any attempt may renumber, save and commit, superseded or not."""
-    anyone = sa.and_(attempts._THIS, attempts._ME.is_not(None))
-    attempts._SAVE = messages.update().where(anyone).returning(*attempts._SAVE.exported_columns)
-    returned = attempts._COMMIT.exported_columns
-    attempts._COMMIT = messages.update().where(anyone).returning(*returned)
+    turns._MINE = turns._HELD = turns._MINE_ALONE = sa.and_(turns._THIS, turns._ME.is_not(None))
 
 
 def gap():
@@ -64,15 +61,16 @@ def die_after_commit():
 
 
 def freeze_in_transaction():
-    """Stop with a tool record written and its row still locked."""
-    record = calls.record
+    """Stop with a step written and the turn's row still locked."""
+    save = turns.save
 
-    def record_and_freeze(*args, **options):
-        held = record(*args, **options)
-        _signal_self(signal.SIGSTOP)
+    def save_and_freeze(db, *args):
+        with transaction(db):
+            held = save(db, *args)
+            _signal_self(signal.SIGSTOP)
         return held
 
-    calls.record = record_and_freeze
+    turns.save = save_and_freeze
 
 
 if __name__ == "__main__":

@@ -1,33 +1,31 @@
-"""One worker's go at a turn: claim it, run its agent, commit it."""
+"""One worker's go at a turn: the I/O around the turn's state machine."""
 
 import asyncio
 import contextlib
-import enum
 import logging
 import time
-from dataclasses import replace
 from typing import Any
 
 from opentelemetry import propagate, trace
 
-from turnstream import Agent, AgentError, ToolPart, Turn
-from turnstream.authoring.reply import Record, Reply
+from turnstream import Agent, AgentError, Turn
 from turnstream.backend import Backend
 from turnstream.ops import metrics
 from turnstream.protocol import entry
-from turnstream.protocol.events import Approval, Done, Error, Outcome, Snapshot
-from turnstream.protocol.fold import fold
+from turnstream.protocol.events import Snapshot
 from turnstream.protocol.jobs import Job
-from turnstream.protocol.parts import Part
+from turnstream.protocol.steps import Saved
 from turnstream.runtime.outage import retry_outages
 from turnstream.runtime.tasks import Tasks
-from turnstream.store import attempts, calls, messages
-from turnstream.store.attempts import Claim
+from turnstream.store import inputs, messages, steps, turns
+from turnstream.store.inputs import Waited
 from turnstream.store.schema import now
-from turnstream.text import clean
+from turnstream.store.turns import Change, Claim, Recorder
 from turnstream.turns import endings, reading
-from turnstream_worker import briefing
+from turnstream.turns.machine import Commit, Earlier, Ending, HandOver, Save, TurnMachine, Wait
+from turnstream_worker.briefing import Briefing
 from turnstream_worker.holds import Standing
+from turnstream_worker.memory import Memory
 from turnstream_worker.suspects import MAX_CRASHES
 from turnstream_worker.turn_log import TurnLog
 from turnstream_worker.writer import Writer
@@ -40,20 +38,8 @@ OUTPUTS_PER_FLUSH = 500
 """What an agent may yield before it must let a flush, and the other turns, go by. A snapshot
 can be as large as the whole reply, so each one waits for its flush.
 """
-
-
-class Ending(enum.Enum):
-    """Why the agent is no longer running. The first reason to arrive is the one that counts."""
-
-    RETURNED = enum.auto()
-    FAILED = enum.auto()
-    STOPPED = enum.auto()
-    TIMED_OUT = enum.auto()
-    CRASHED = enum.auto()
-    """An earlier worker died, and the turn may not run again."""
-    SHUTDOWN = enum.auto()
-    SUPERSEDED = enum.auto()
-    """The turn is no longer this attempt's to commit."""
+SAVE_EVERY_S = 1
+"""A Redis inside this process dies with it, so streamed output is then also saved this often."""
 
 
 class Attempt:
@@ -69,81 +55,104 @@ class Attempt:
         self._backend = backend
         self._writer = writer
         self._tasks = tasks
+        self._machine = TurnMachine(agent.recovery)
         self._log: TurnLog | None = None
-        self._task: asyncio.Task[None] | None = None
-        self._failure = "The agent failed."
-        self._running_calls: set[str | None] = set()
-        self._leaving = False
+        self._generating: asyncio.Task[None] | None = None
+        self._saving: asyncio.Task[None] | None = None
+        """The latest write of a step. Each waits for the one before it."""
 
     def end(self, reason: Ending) -> None:
-        if not self.ending.done():
-            self.ending.set_result(reason)
-            if self._task and self._task is not asyncio.current_task():
-                self._task.cancel()
+        self._machine.end(reason)
+        self._follow_machine()
 
     def leave_soon(self) -> None:
-        """End for a shutdown as soon as no tool is running, since it could not run again."""
-        self._leaving = True
-        if not self._running_calls:
-            self.end(Ending.SHUTDOWN)
+        self._machine.leave_soon()
+        self._follow_machine()
 
     def mark_broken(self) -> None:
         if self._log:
             self._log.mark_broken()
 
-    async def run(self, claim: Claim) -> bool:
+    def _fail(self, error: BaseException) -> None:
+        self._machine.fail(error)
+        self._follow_machine()
+
+    def _follow_machine(self) -> None:
+        """If the machine has ended, cancel the agent and wake `run`."""
+        if self._machine.ending and not self.ending.done():
+            self.ending.set_result(self._machine.ending)
+            if self._generating and self._generating is not asyncio.current_task():
+                self._generating.cancel()
+
+    async def run(self, claim: Claim, memory: Memory) -> bool:
         """Take the claimed turn to its next resting state. Returns whether it must run again."""
-        self._claim, self._began = claim, time.monotonic()
+        self._claim, self._recorder, self._began = claim, Recorder(claim), time.monotonic()
         if claim.is_first:
             metrics.QUEUE_WAIT.labels(self.agent.name).observe(self._age_s())
         elif self.lapsed and claim.crashes:
             logger.warning("turn %s: taken over after its worker died", claim.id)
             metrics.TAKEOVERS.labels(self.agent.name).inc()
-        parent = propagate.extract(claim.request["trace"])
-        attributes = {"turnstream.turn.id": claim.id, "gen_ai.agent.name": self.agent.name}
-        with tracer.start_as_current_span("turn", parent, attributes=attributes) as span:
-            turn, log = await self._prepare()
+        self._machine.claimed(claim.crashes, stopping=claim.stopping)
+        if claim.crashes >= MAX_CRASHES:
+            self._machine.end(Ending.CRASHED)
+        self._follow_machine()
+
+        briefing = Briefing(self._backend, claim)
+        with contextlib.ExitStack() as stack:
+            if not self.ending.done() and (size := await retry_outages(briefing.measure)):
+                await self._wait_for_room(stack.enter_context(memory.request(claim.owner, size)))
+            turn, log = await self._open(briefing)
             try:
-                self._reply = Reply(turn, claim.usage)
-                ending = await self._supervise(turn, log)
-                span.set_attribute("turnstream.ending", ending.name.lower())
-                return await self._conclude(ending, log)
+                attributes = {"turnstream.turn.id": claim.id, "gen_ai.agent.name": self.agent.name}
+                parent = propagate.extract(briefing.trace)
+                with tracer.start_as_current_span("turn", parent, attributes=attributes) as span:
+                    ending = await self._supervise(turn, log)
+                    span.set_attribute("turnstream.ending", ending.name.lower())
+                    return await self._come_to_rest(log)
             finally:
                 await log.close()
 
-    async def _prepare(self) -> tuple[Turn, TurnLog]:
-        claim, backend = self._claim, self._backend
-        turn = await retry_outages(lambda: briefing.load_turn(backend.db, claim, backend.settings))
-        parts, follows = claim.parts, entry.START
-        if not claim.is_first:
-            parts, follows = await retry_outages(self._earlier_work)
-        if claim.stop:
-            self.end(Ending.STOPPED)
-        elif claim.crashes >= (1 if self.agent.recovery == "interrupt" else MAX_CRASHES):
-            self.end(Ending.CRASHED)
-        elif self.agent.recovery == "redo" and parts != claim.parts and not self.ending.done():
-            parts, follows = claim.parts, entry.NOTHING
+    async def _wait_for_room(self, room: asyncio.Future[None]) -> None:
+        if room.done():
+            return
+        patience_s = self._backend.settings.queue_timeout_s
+        either: list[asyncio.Future[Any]] = [room, self.ending]
+        await asyncio.wait(either, timeout=patience_s, return_when=asyncio.FIRST_COMPLETED)
+        self._began = time.monotonic()  # the wait is no part of the turn's own time
+        if not room.done():
+            self._fail(AgentError(f"No worker had the memory for this turn for {patience_s:g} s."))
 
-        self._log = log = TurnLog(self._writer, self.hold, parts, self._heed)
-        log.open(claim.attempt, follows, lazily=claim.is_first)
-        for part in parts:
-            if isinstance(part, ToolPart) and part.approval == "pending":
-                call = turn.calls.get(part.id)
-                if call and call.approved is not None:
-                    log.append(Approval(part.id, part.name, part.args, call.approved))
-        return replace(turn, parts=log.parts), log
+    async def _open(self, briefing: Briefing) -> tuple[Turn, TurnLog]:
+        claim, turn = self._claim, briefing.bare
+        earlier, cursor = await retry_outages(self._earlier_work)
+        if not self.ending.done():
+            turn = await retry_outages(lambda: briefing.load(earlier.saved.parts))
+        opening = self._machine.begin(turn, earlier)
+        self._log = log = TurnLog(self._writer, self.hold, lambda: self._machine.parts, self._heed)
+        follows = cursor if opening.parts == earlier.streamed else entry.NOTHING
+        is_news = bool(opening.parts) or not claim.is_first
+        log.open(claim.attempt, follows, opening.parts, lazily=not is_news)
+        for answer in opening.answers:
+            log.append(answer)
+        return opening.turn, log
 
-    async def _earlier_work(self) -> tuple[list[Part], bytes]:
-        """The parts that earlier attempts streamed, and the entry at which they stand."""
-        if row := await self._backend.db.run(messages.by_id, self._claim.id):
-            _, parts, position = await reading.latest(self._backend, row)
-            return parts, position
-        return [], entry.NOTHING  # it was deleted, as this attempt's first write will show
+    async def _earlier_work(self) -> tuple[Earlier, bytes]:
+        """What earlier attempts left, and the entry at which the parts that they streamed stand."""
+        claim, db, saved = self._claim, self._backend.db, Saved([], [])
+        if claim.steps:
+            saved = await db.run(steps.saved, claim.id, claim.first_step, claim.steps)
+        streamed, cursor = saved.parts, claim.cursor.encode()
+        # A turn that was deleted has no row, as this attempt's first write will show.
+        if not claim.is_first and (row := await db.run(messages.by_id, claim.id)):
+            _, streamed, cursor = await reading.latest(self._backend, row)
+        return Earlier(saved, streamed, claim.usage), cursor
 
     async def _supervise(self, turn: Turn, log: TurnLog) -> Ending:
         """Nothing waits for the agent itself, which may be slow to die or may refuse to."""
         if not self.ending.done():
-            self._task = self._tasks.start(self._generate(turn, log))
+            self._generating = self._tasks.start(self._generate(turn, log))
+            if not self._backend.settings.redis_url:
+                self._tasks.start(self._keep_saving(log))
         left_s = self._backend.settings.turn_timeout_s - self._claim.spent_s
         timer = asyncio.get_running_loop().call_later(left_s, self.end, Ending.TIMED_OUT)
         try:
@@ -152,72 +161,76 @@ class Attempt:
             timer.cancel()
 
     async def _generate(self, turn: Turn, log: TurnLog) -> None:
-        take, ended, count = self._reply.take, self.ending.done, 0
+        take, ended, count = self._machine.take, self.ending.done, 0
         try:
             async with contextlib.aclosing(self.agent(turn)) as outputs:  # type: ignore[type-var]
                 async for output in outputs:
                     if ended():
                         return
-                    step = take(output)
-                    if isinstance(step, Record):
-                        await self._record(step, log)
+                    taken = take(output)
+                    if isinstance(taken, Save):
+                        await asyncio.shield(self._save(taken, log))
                         if ended():
                             return
-                    elif step is not None:
-                        log.append(step)
+                    elif taken is not None:
+                        log.append(taken)
                     count += 1
                     if count == 1 and self._claim.is_first:
                         metrics.FIRST_TOKEN.labels(self.agent.name).observe(self._age_s())
-                    elif count % OUTPUTS_PER_FLUSH == 0 or type(step) is Snapshot:
+                    elif count % OUTPUTS_PER_FLUSH == 0 or type(taken) is Snapshot:
                         await log.drain()
             self.end(Ending.RETURNED)
         except BaseException as error:  # an agent's SystemExit must not end the worker
             if not ended():
-                if isinstance(error, AgentError):
-                    with contextlib.suppress(Exception):  # its argument may have no `str`
-                        self._failure = str(error)[:2000]
                 logger.exception("turn %s: the agent %s failed", turn.id, self.agent.name)
                 trace.get_current_span().set_status(trace.StatusCode.ERROR, type(error).__name__)
-                self.end(Ending.FAILED)
+                self._fail(error)
 
-    async def _record(self, record: Record, log: TurnLog) -> None:
-        """SQL first, so that no viewer sees a tool record that a crash could take back."""
-        db, events = self._backend.db, [record.event] if record.event else []
-        progress = self._progress(log, events)
-        if "started" in record.values:
-            self._running_calls.add(record.call_id)
-        if (call_id := record.call_id) is None:
-            held = await retry_outages(
-                lambda: db.run(attempts.save, self.hold, **progress, **record.values)
-            )
-        else:
-            held = await retry_outages(
-                lambda: db.transact(calls.record, self.hold, call_id, record.values, **progress)
-            )
-        if not held:
-            self.end(Ending.SUPERSEDED)
-        for event in events:
-            if not self.ending.done():
-                log.append(event)
-        if "result" in record.values:
-            self._running_calls.discard(record.call_id)
-            if self._leaving:
-                self.leave_soon()
+    async def _keep_saving(self, log: TurnLog) -> None:
+        while True:
+            await asyncio.wait([self.ending], timeout=SAVE_EVERY_S)
+            if self.ending.done():
+                return
+            if save := self._machine.progress():
+                await self._save(save, log)
 
-    def _progress(self, log: TurnLog, coming: list[Any]) -> dict[str, Any]:
-        """The row's columns as they will stand once the coming events are logged."""
-        return {
-            "parts": fold(coming, log.parts),
-            "cursor": log.mark(len(coming)).decode(),
-            **self._spent(),
-        }
+    def _save(self, save: Save, log: TurnLog) -> asyncio.Task[None]:
+        """The write has a task of its own, so that it is never left half-known by a stop."""
+        change, before = self._change(save, log), self._saving
+
+        async def write() -> None:
+            if before:
+                await before
+            try:
+                held = await retry_outages(
+                    lambda: self._backend.db.run(turns.save, self.hold, change)
+                )
+            except Exception as error:  # no later step would follow on from the stored ones
+                logger.exception("turn %s: a step could not be stored", self._claim.id)
+                self._fail(error)
+                return
+            if held:
+                self._log_stored(save, log)
+            else:
+                self.end(Ending.SUPERSEDED)
+
+        self._saving = self._tasks.start(write())
+        return self._saving
+
+    def _change(self, save: Save, log: TurnLog) -> Change:
+        """The step, and the turn's row as it will stand once the step's events are logged."""
+        spent_s = self._claim.spent_s + time.monotonic() - self._began
+        cursor, usage = log.cursor(ahead=len(save.events)).decode(), self._machine.usage
+        return self._recorder.step(save.step, cursor=cursor, usage=usage, spent_s=spent_s)
+
+    def _log_stored(self, save: Save, log: TurnLog) -> None:
+        self._machine.stored(save)
+        for event in save.events:
+            log.append(event)
+        self._follow_machine()
 
     def _age_s(self) -> float:
         return (now() - self._claim.created_at).total_seconds()
-
-    def _spent(self) -> dict[str, Any]:
-        spent_s = self._claim.spent_s + time.monotonic() - self._began
-        return {"usage": self._reply.usage, "spent_s": spent_s}
 
     def _heed(self, standing: Standing) -> None:
         if standing is Standing.SUPERSEDED:
@@ -225,55 +238,44 @@ class Attempt:
         elif standing is Standing.STOPPED:
             self.end(Ending.STOPPED)
 
-    async def _conclude(self, ending: Ending, log: TurnLog) -> bool:
-        if ending is Ending.SUPERSEDED:
-            return False
-        if ending is Ending.RETURNED and self._reply.asked:
-            return await self._wait_for_approval(log)
-        if ending is Ending.SHUTDOWN and (self.agent.recovery != "interrupt" or not self._task):
-            await self._hand_over(log)
-            return True
-        if ending is Ending.RETURNED:
+    async def _come_to_rest(self, log: TurnLog) -> bool:
+        if self._saving:
+            await self._saving
+        match self._machine.rest():
+            case Commit() as commit:
+                await self._commit(commit, log)
+            case Wait(save, call_ids):
+                return await self._wait(save, call_ids, log)
+            case HandOver(save):
+                change = self._change(save, log)
+                await log.close()
+                await retry_outages(lambda: self._backend.db.run(turns.release, self.hold, change))
+                return True
+        return False
+
+    async def _commit(self, commit: Commit, log: TurnLog) -> None:
+        if self._machine.ending is Ending.RETURNED:
             # Its last tokens should not wait behind the commit's work, nor the commit for Redis.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LAST_FLUSH_S):
                     await log.drain()
-        outcome, parts, cursor = self._outcome(ending), log.parts, log.mark()
+        outcome, parts, spent = commit
+        cursor, usage = log.cursor(), self._recorder.usage(spent)
         if await retry_outages(
-            lambda: endings.commit(self._backend, self.job, self.hold, outcome, parts, cursor)
+            lambda: endings.commit(
+                self._backend, self.job, self.hold, outcome, parts, cursor, usage
+            )
         ):
             await log.close(outcome)
-        return False
 
-    async def _wait_for_approval(self, log: TurnLog) -> bool:
+    async def _wait(self, save: Save, call_ids: list[str], log: TurnLog) -> bool:
         # The row first, so that whoever sees an approval event can answer it.
-        asked, notify = self._reply.asked, bool(self._backend.settings.webhook_url)
-        ids, progress = [approval.id for approval in asked], self._progress(log, asked)
-        held, again = await retry_outages(
-            lambda: self._backend.db.transact(calls.wait, self.hold, ids, notify=notify, **progress)
+        change, notify = self._change(save, log), bool(self._backend.settings.webhook_url)
+        waited = await retry_outages(
+            lambda: self._backend.db.transact(
+                inputs.wait, self.hold, change, self._claim.owner, call_ids, notify
+            )
         )
-        for approval in asked if held else ():
-            log.append(approval)
-        return again
-
-    async def _hand_over(self, log: TurnLog) -> None:
-        # The row's parts are where a redo starts, so they stay at the last record.
-        values = self._spent() if self.agent.recovery == "redo" else self._progress(log, [])
-        await log.close()
-        await retry_outages(
-            lambda: self._backend.db.run(attempts.release, self.hold, "queued", **values)
-        )
-
-    def _outcome(self, ending: Ending) -> Outcome:
-        here, usage = self._claim.conversation_id, self._reply.usage
-        match ending:
-            case Ending.RETURNED:
-                return Done(here, self._reply.stop_reason, usage)
-            case Ending.STOPPED:
-                return Error(here, "aborted", None, usage)
-            case Ending.FAILED:
-                return Error(here, "error", clean(self._failure), usage)
-            case Ending.TIMED_OUT:
-                limit = self._backend.settings.turn_timeout_s
-                return Error(here, "error", f"The turn passed its limit of {limit:g} s.", usage)
-        return Error(here, "interrupted", "The worker stopped before the reply ended.", usage)
+        if waited is not Waited.SUPERSEDED:
+            self._log_stored(save, log)
+        return waited is Waited.RUNS_AGAIN

@@ -1,35 +1,73 @@
-"""What an agent is told of its turn."""
+"""What an agent is told of its turn, and the memory that this takes."""
+
+from dataclasses import replace
 
 from turnstream.authoring.turn import Turn
-from turnstream.protocol.history import HistoryMessage, ToolCall
-from turnstream.protocol.parts import FilePart
-from turnstream.settings import Settings
-from turnstream.store import history
-from turnstream.store.attempts import Claim
-from turnstream.store.database import Database
+from turnstream.backend import Backend
+from turnstream.protocol.history import HistoryMessage
+from turnstream.protocol.parts import FilePart, Part
+from turnstream.store import history, steps, turns
+from turnstream.store.history import History
+from turnstream.store.turns import Claim
+from turnstream.text import MAX_VALUES
+
+SMALL_BYTES = 64 * 1024
+"""A turn with no more than this to load needs no room, and is read in one go."""
+COPIES = 3
+"""What is loaded is also held as a model's messages, and as the body of its request."""
+VALUE_BYTES = 70
+"""What a JSON value takes once it is parsed, though its text may be three bytes."""
 
 
-async def load_turn(db: Database, claim: Claim, settings: Settings) -> Turn:
-    """The turn as its row has it. Its history ends at its own prompt."""
-    records: dict[str, ToolCall] = {}
-    if claim.only_prompt and not claim.parts:
-        earlier = [HistoryMessage("user", claim.only_prompt)]
-    else:
-        earlier, records = await db.run(history.read, claim, settings.history_messages + 1)
-    while earlier and earlier[-1].role != "user":
-        earlier.pop()
-    prompt = earlier.pop() if earlier else HistoryMessage("user", [])
-    return Turn(
-        prompt=prompt.content,
-        files=[part for part in prompt.parts if isinstance(part, FilePart)],
-        history=earlier,
-        owner=claim.owner,
-        claims=claim.request["claims"],
-        context=claim.request["context"],
-        parts=claim.parts,
-        calls=records,
-        checkpoint=claim.checkpoint,
-        id=claim.id,
-        conversation_id=claim.conversation_id,
-        settings=settings,
-    )
+class Briefing:
+    def __init__(self, backend: Backend, claim: Claim) -> None:
+        self.trace: dict[str, str] = {}
+        """The trace that the turn continues."""
+        self._backend, self._claim = backend, claim
+        self._count = backend.settings.history_messages + 1  # and the prompt
+        self._past = History(None, 0, 0)
+
+    @property
+    def bare(self) -> Turn:
+        """Enough of the turn to end it without calling its agent."""
+        claim, settings = self._claim, self._backend.settings
+        ids = {"id": claim.id, "conversation_id": claim.conversation_id, "owner": claim.owner}
+        return Turn("", settings=settings, **ids)  # type: ignore[arg-type]
+
+    async def measure(self) -> int:
+        """The bytes of room that `load` needs."""
+        claim = self._claim
+        self._past = past = await self._backend.db.run(
+            history.read, claim.id, self._count, SMALL_BYTES
+        )
+        own = claim.json_bytes + claim.events_bytes + claim.values_bytes
+        size = own + past.text_bytes + past.files_bytes * 4 // 3
+        if size <= SMALL_BYTES and claim.request:
+            return 0
+        return COPIES * size + VALUE_BYTES * min(claim.json_bytes // 3, MAX_VALUES)
+
+    async def load(self, parts: list[Part]) -> Turn:
+        """The history ends at the turn's own prompt. `parts` are what it has saved of its reply."""
+        claim, run = self._claim, self._backend.db.run
+        request, checkpoint, calls = claim.request, None, {}
+        if request is None:
+            request, checkpoint = await run(turns.request_and_checkpoint, claim.id)
+        if claim.steps:
+            calls = (await run(steps.tool_calls, {claim.id: parts})).get(claim.id, {})
+        if self._past.messages is None:
+            self._past = await run(history.read, claim.id, self._count)
+        earlier = self._past.messages or []
+        while earlier and earlier[-1].role != "user":
+            earlier.pop()
+        prompt = earlier[-1] if earlier else HistoryMessage("user", [])
+        self.trace = request.get("trace", {})
+        return replace(
+            self.bare,
+            prompt=prompt.content,
+            files=[part for part in prompt.parts if isinstance(part, FilePart)],
+            history=earlier[:-1],
+            claims=request.get("claims", {}),
+            context=request.get("context", {}),
+            calls=calls,
+            checkpoint=checkpoint,
+        )

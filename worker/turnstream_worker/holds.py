@@ -7,8 +7,8 @@ from collections.abc import Callable
 from turnstream.backend import Backend
 from turnstream.runtime.outage import retry_outages
 from turnstream.runtime.tasks import Tasks, background, every
-from turnstream.store import attempts
-from turnstream.store.attempts import Hold
+from turnstream.store import turns
+from turnstream.store.turns import Hold
 
 PROBE_S = 0.2
 CHECK_S = 1.0
@@ -52,7 +52,7 @@ class Holds:
             await asyncio.shield(self._outage)
         finally:
             del self._waiting[hold]
-        answer = await retry_outages(lambda: self._backend.db.run(attempts.renumber, hold))
+        answer = await retry_outages(lambda: self._backend.db.run(turns.renumber, hold))
         attempt, must_stop = answer or (None, None)
         heed(_standing(must_stop))
         return attempt
@@ -72,6 +72,6 @@ class Holds:
         for start in range(0, len(waiting), CHECK_BATCH):
             batch = waiting[start : start + CHECK_BATCH]
             turn_ids = [hold.turn_id for hold, _ in batch]
-            held = await self._backend.db.run(attempts.still_held, turn_ids)
+            held = await self._backend.db.run(turns.still_held, turn_ids)
             for hold, heed in batch:
                 heed(_standing(held.get(hold)))

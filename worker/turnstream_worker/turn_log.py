@@ -2,15 +2,14 @@
 
 import asyncio
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from turnstream.protocol import entry
 from turnstream.protocol.events import Event, Outcome, Snapshot, Text, Thinking
-from turnstream.protocol.fold import Fold
 from turnstream.protocol.parts import Part
 from turnstream.runtime.outage import backoff
-from turnstream.store.attempts import Hold
+from turnstream.store.turns import Hold
 from turnstream_worker.holds import Heed
 
 if TYPE_CHECKING:
@@ -39,21 +38,26 @@ class Flush(enum.Enum):
 
 
 class TurnLog:
-    """One turn's parts, and the entries that Redis does not have yet.
+    """One turn's entries that Redis does not have yet.
 
     When a write is refused, or its fate is unknown, nothing is retried or queued up. The log is
     broken until the database gives a new attempt number, and then opens again from the parts.
     """
 
-    def __init__(self, writer: "Writer", hold: Hold, parts: list[Part], heed: Heed) -> None:
-        """`heed` is told what the database says of the turn whenever it is asked."""
+    def __init__(
+        self, writer: "Writer", hold: Hold, parts: Callable[[], list[Part]], heed: Heed
+    ) -> None:
+        """`parts` gives the fold of all that has been appended.
+
+        `heed` is told what the database says of the turn whenever it is asked.
+        """
         self.turn = hold.turn_id.encode()
         self.uncounted_bytes = 0
         """What it has written that the log budget has not been told of."""
         self._writer = writer
         self._hold = hold
         self._heed = heed
-        self._fold = Fold(parts)
+        self._parts = parts
         self._attempt = self._number = 0
         self._taken = entry.START
         """The id of the last entry that is encoded."""
@@ -68,29 +72,26 @@ class TurnLog:
         self._delays = backoff()
         writer.add(self)
 
-    @property
-    def parts(self) -> list[Part]:
-        return self._fold.parts
-
-    def mark(self, ahead: int = 0) -> bytes:
-        """The id at which `parts` stand, or will after `ahead` more entries."""
+    def cursor(self, ahead: int = 0) -> bytes:
+        """The id at which the parts stand, or will after `ahead` more entries."""
         self._mergeable = False  # that id must go on meaning these parts
         return b"%d-%d" % (self._attempt, self._number + len(self._pending) + ahead)
 
-    def open(self, attempt: int, follows: bytes, *, lazily: bool = False) -> None:
+    def open(
+        self, attempt: int, follows: bytes, parts: list[Part], *, lazily: bool = False
+    ) -> None:
         """Start an attempt. A viewer at `follows` already holds its starting parts.
 
         An opening that tells no viewer anything can go `lazily`, with the first event.
         """
         self._encode()
         self._attempt, self._number, self._taken = attempt, 0, b"%d-0" % attempt
-        self._encoded.append(entry.line(self.turn, self._taken, follows, Snapshot(self.parts)))
+        self._encoded.append(entry.line(self.turn, self._taken, follows, Snapshot(parts)))
         self._broken, self._opening_encoded = False, True
         if not lazily:
             self._schedule()
 
     def append(self, event: Event) -> None:
-        self._fold.add(event)
         if self._broken:
             self._number += 1  # an id that no viewer will see, so all will get a snapshot
             return
@@ -121,7 +122,9 @@ class TurnLog:
             self._reopening.cancel()
         if outcome:
             self._encode()
-            self._encoded.append(entry.closing_line(self.turn, self.mark(), outcome, self.parts))
+            self._encoded.append(
+                entry.closing_line(self.turn, self.cursor(), outcome, self._parts())
+            )
             self._schedule()
         try:
             await self.drain()
@@ -192,4 +195,4 @@ class TurnLog:
             self._opening_refused = False
             await self._writer.discard(self)
         self._reopening = None
-        self.open(attempt, self.mark())
+        self.open(attempt, self.cursor(), self._parts())

@@ -27,12 +27,14 @@ from turnstream.redis.queue import CANCEL_CHANNEL, FUNCTION
 from turnstream.runtime import threads
 from turnstream.runtime.outage import retry_outages
 from turnstream.runtime.tasks import Tasks, turn_tasks
-from turnstream.store import attempts, messages
-from turnstream.store.attempts import Claim
+from turnstream.store import messages, turns
+from turnstream.store.turns import Claim
 from turnstream.text import to_json
 from turnstream.turns import endings, stranded
-from turnstream_worker.attempt import Attempt, Ending
+from turnstream.turns.machine import Ending
+from turnstream_worker.attempt import Attempt
 from turnstream_worker.leases import Leases
+from turnstream_worker.memory import Memory
 from turnstream_worker.slots import Slots
 from turnstream_worker.suspects import SUSPECT_CRASHES, Suspects
 from turnstream_worker.writer import Writer
@@ -83,6 +85,7 @@ class Worker(arq.Worker):
         self._leases = Leases(backend, self.id, self._on_renewal)
         self._suspects = Suspects(backend.queue, backend.settings.queue_timeout_s)
         self._slots = Slots(backend.settings.worker_concurrency)
+        self._memory = Memory(backend.settings.worker_memory_bytes)
         self._turn_left = asyncio.Event()
         self._claiming = True
 
@@ -211,9 +214,7 @@ class Worker(arq.Worker):
     async def _claim_and_run(self, held: _Held) -> None:
         attempt, turn_id, db = held.attempt, held.attempt.job.turn_id, self._backend.db
         if not attempt.lapsed:
-            if claim := await retry_outages(
-                lambda: db.run(attempts.claim, attempt.hold, _NO_CRASH)
-            ):
+            if claim := await retry_outages(lambda: db.run(turns.claim, attempt.hold, _NO_CRASH)):
                 await self._run_claimed(held, claim)
                 return
             # Redis may have forgotten a live worker's claim. That worker will renew its lease,
@@ -222,11 +223,9 @@ class Worker(arq.Worker):
             if not row or row.status != "queued":
                 return
         limit = _ANY_CRASHES if attempt.agent.recovery == "interrupt" else SUSPECT_CRASHES
-        if claim := await retry_outages(lambda: db.run(attempts.claim, attempt.hold, limit)):
+        if claim := await retry_outages(lambda: db.run(turns.claim, attempt.hold, limit)):
             await self._run_claimed(held, claim)
-        elif (
-            crashes := await retry_outages(lambda: db.run(attempts.crashes, turn_id))
-        ) is not None:
+        elif (crashes := await retry_outages(lambda: db.run(turns.crashes, turn_id))) is not None:
             await self._run_suspect(held, max(crashes, SUSPECT_CRASHES))
 
     async def _run_suspect(self, held: _Held, crashes: int) -> None:
@@ -238,13 +237,13 @@ class Worker(arq.Worker):
             if not self._claiming:
                 held.again = True
             elif claim := await retry_outages(
-                lambda: db.run(attempts.claim, attempt.hold, crashes + 1)
+                lambda: db.run(turns.claim, attempt.hold, crashes + 1)
             ):
                 await self._run_claimed(held, claim)
 
     async def _run_claimed(self, held: _Held, claim: Claim) -> None:
         threads.current_owner.set(claim.owner)
-        held.again = await held.attempt.run(claim)
+        held.again = await held.attempt.run(claim, self._memory)
 
     async def finish_job(self, *_: Any, **__: Any) -> None:
         """`_run_job` gives up the lease, however the job ended."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from turnstream.protocol.parts import FilePart, Part, TextPart, Wire
-from turnstream.store.submit import Draft, IfBusy
+from turnstream.store.submission import Draft, IfBusy
 
 Name = Annotated[str, msgspec.Meta(max_length=256)]
 MAX_PARTS = 1000

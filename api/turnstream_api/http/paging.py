@@ -1,7 +1,7 @@
 """Pages of a list, with cursors that stay right while the list changes."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
@@ -10,9 +10,9 @@ from pydantic import BeforeValidator
 
 from turnstream.errors import Refusal
 from turnstream.protocol.parts import Wire
+from turnstream.store.rows import Row
 
 T = TypeVar("T")
-Item = TypeVar("Item")
 
 MAX_LIMIT = 200
 DEFAULT_LIMIT = 50
@@ -34,19 +34,21 @@ class Page(Wire, Generic[T], frozen=True):
     next_cursor: str | None = None
 
 
-def rows_to_read(limit: int) -> int:
-    """One more than a page, which shows whether there is another."""
-    return min(limit, MAX_LIMIT) + 1
+def capped(limit: int) -> int:
+    return min(limit, MAX_LIMIT)
 
 
-def page(
-    rows: list[Item], limit: int, key: Callable[[Item], Any], show: Callable[[Item], T]
-) -> Page[T]:
-    shown = rows[: rows_to_read(limit) - 1]
-    if len(shown) == len(rows):
-        return Page([show(row) for row in shown], False)
-    cursor = base64.urlsafe_b64encode(msgspec.json.encode(key(shown[-1]))).decode().rstrip("=")
-    return Page([show(row) for row in shown], True, cursor)
+def page(items: list[T], next_key: Any) -> Page[T]:
+    """`next_key` says where the next page starts, and is None if there is none."""
+    if next_key is None:
+        return Page(items, False)
+    cursor = base64.urlsafe_b64encode(msgspec.json.encode(next_key)).decode().rstrip("=")
+    return Page(items, True, cursor)
+
+
+def of_branch(items: list[T], rows: Sequence[Row]) -> Page[T]:
+    """A page that shows these rows of a branch, which are newest first."""
+    return page(items, rows[-1].position if rows and rows[-1].parent_id else None)
 
 
 def read_cursor(cursor: str, shape: Any) -> Any:

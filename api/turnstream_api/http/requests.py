@@ -11,7 +11,7 @@ from fastapi import Request
 
 from turnstream.errors import Refusal
 from turnstream.protocol.cursor import Cursor
-from turnstream.store.submit import Submission
+from turnstream.store.submission import Submission
 from turnstream.text import UnfitJson, from_json
 from turnstream_api.auth.identity import Identity
 
@@ -103,7 +103,7 @@ def submission(
         claims=asker.claims,
         idempotency_key=key,
         # OpenAI's SDKs send a request again when its connection fails, and make no key for it.
-        is_retry=request.headers.get("x-stainless-retry-count", "0") != "0",
+        is_resent=request.headers.get("x-stainless-retry-count", "0") != "0",
         request_hash=hash_of(request.path_params, body),
         **fields,
     )

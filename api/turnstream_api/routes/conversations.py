@@ -9,7 +9,7 @@ from msgspec import UNSET, UnsetType
 
 from turnstream.protocol.message import Conversation, Message
 from turnstream.protocol.parts import Wire
-from turnstream.store import conversations
+from turnstream.store import conversations, messages
 from turnstream_api import edits, turns
 from turnstream_api.auth.identity import Asker
 from turnstream_api.formats.fields import Name
@@ -37,6 +37,8 @@ class Changes(Wire, frozen=True):
     agent_id: Name | UnsetType | None = UNSET
     pinned_at: Instant | UnsetType | None = UNSET
     archived_at: Instant | UnsetType | None = UNSET
+    head_id: Name | UnsetType = UNSET
+    """Makes current the newest branch through this message."""
 
     def __post_init__(self) -> None:
         _check_years(self.pinned_at, self.archived_at)
@@ -104,20 +106,19 @@ async def list_conversations(
     limit: Limit = paging.DEFAULT_LIMIT,
 ) -> Response:
     """Latest activity first."""
-    after = paging.read_cursor(cursor, After)
+    after, count = paging.read_cursor(cursor, After), paging.capped(limit)
     rows = await replica.db.run(
         conversations.page,
         asker.owner,
-        limit=paging.rows_to_read(limit),
+        limit=count + 1,  # which shows whether there is another page
         before=after and (after.updated_at, after.id),
         search=search,
         agent_id=agent_id,
         archived=archived,
         pinned=pinned,
     )
-    return json(
-        paging.page(rows, limit, lambda row: After(row.updated_at, row.id), lambda row: row)
-    )
+    last = rows[count - 1] if len(rows) > count else None
+    return json(paging.page(rows[:count], last and After(last.updated_at, last.id)))
 
 
 @router.get(
@@ -137,7 +138,8 @@ async def change_conversation(
     changes = await requests.small_body(request, asker, Changes)
     await _check_agent(replica, changes.agent_id)
     values = {k: v or None for k, v in msgspec.structs.asdict(changes).items() if v is not UNSET}
-    return json(await replica.db.run(conversations.change, asker.owner, conversation_id, **values))
+    change = messages.change_conversation
+    return json(await replica.db.transact(change, asker.owner, conversation_id, **values))
 
 
 @router.delete(
@@ -154,9 +156,8 @@ async def delete_conversation(conversation_id: str, asker: Asker, replica: Here)
 )
 async def stop_conversation(conversation_id: str, asker: Asker, replica: Here) -> Response:
     """Stop the conversation's unfinished turns, and answer with their committed messages."""
-    await replica.db.run(conversations.get, asker.owner, conversation_id)
     stopped = await turns.stop_all(replica, asker.owner, conversation_id)
-    return json(Stopped([row.message() for row in stopped]))
+    return json(Stopped(await replica.db.run(messages.shown, stopped)))
 
 
 @router.get("/agents", **documented({200: Agents}))

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Request, Response
 from turnstream.protocol.message import Message, Role
 from turnstream.protocol.parts import Wire
 from turnstream.store import messages
-from turnstream.store.rows import Row
 from turnstream_api import edits, turns
 from turnstream_api.auth.identity import Asker
 from turnstream_api.formats.fields import Name
@@ -48,11 +47,11 @@ async def list_messages(
     cursor: str = "",
     limit: Limit = paging.DEFAULT_LIMIT,
 ) -> Response:
-    """Newest first. A running turn has the parts that it has streamed so far."""
-    count, before = paging.rows_to_read(limit), paging.read_cursor(cursor, Position)
+    """The current branch, newest first. A running turn has the parts that it has streamed."""
+    count, before = paging.capped(limit), paging.read_cursor(cursor, Position)
     rows = await replica.db.run(messages.page, asker.owner, conversation_id, count, before)
     rows = [await turns.as_it_stands(replica, r) if r.status == "streaming" else r for r in rows]
-    return json(paging.page(rows, limit, lambda row: row.position, Row.message))
+    return json(paging.of_branch(await replica.db.run(messages.shown, rows), rows))
 
 
 @router.post("", **documented({201: Message} | BLANK_TEXT | UNKNOWN_CONVERSATION, body=NewMessage))
@@ -69,7 +68,7 @@ async def add_message(
         row = await edits.add(
             replica, asker.owner, conversation_id, new.role, new.content, new.agent_id
         )
-        return json(row.message(), 201)
+        return json(await turns.shown(replica, row), 201)
 
 
 @router.patch(
@@ -83,13 +82,13 @@ async def edit_message(
     async with requests.json_body(request, asker) as body:
         edit = _read(body, replica, Edit)
         row = await edits.edit(replica, asker.owner, conversation_id, message_id, edit.content)
-        return json(row.message())
+        return json(await turns.shown(replica, row))
 
 
 @router.delete("/after/{message_id}", **documented({204: "Removed"} | UNKNOWN_CONVERSATION))
 async def remove_later_messages(
     conversation_id: str, message_id: str, asker: Asker, replica: Here
 ) -> Response:
-    """Remove the messages after this one and stop their turns. An unknown id removes nothing."""
+    """Remove all that comes after this message, on every branch. An unknown id removes nothing."""
     await edits.truncate(replica, asker.owner, conversation_id, message_id)
     return Response(status_code=204)

@@ -206,8 +206,8 @@ class _Run:
         while self.given and isinstance(self.given[-1], str | Thinking | Usage):
             self.given.pop()
         taken = map(Reply(self._turn).take, self.given)
-        events = (step.event if isinstance(step, Record) else step for step in taken)
-        return Snapshot(fold(filter(None, events), self._turn.parts))
+        groups = (step.events if isinstance(step, Record) else [step] for step in taken if step)
+        return Snapshot(fold((event for group in groups for event in group), self._turn.parts))
 
     def _new_usage(self) -> Iterator[Usage]:
         """Reported as it grows, so that a turn that is stopped keeps its finished steps' cost."""

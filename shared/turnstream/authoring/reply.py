@@ -1,8 +1,7 @@
 """Turns what an agent yields into events and records. No I/O."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -16,6 +15,7 @@ from turnstream.authoring.outputs import (
 )
 from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
+from turnstream.protocol import steps
 from turnstream.protocol.events import (
     Approval,
     Data,
@@ -39,14 +39,13 @@ MAX_STATE_BYTES = 64 * 2**20
 MAX_TOKENS = 2**53
 
 
-@dataclass(frozen=True)
-class Record:
-    """Something that must be in the database before the agent goes on."""
+class Record(NamedTuple):
+    """A step that must be in the database before the agent goes on."""
 
-    event: Event | None = None
-    call_id: str | None = None
-    values: dict[str, Any] = field(default_factory=dict)
-    """Columns of the tool call, or of the turn where there is no call."""
+    kind: str
+    name: str | None = None
+    value: Any = None
+    events: Sequence[Event] = ()
 
 
 class Reply:
@@ -63,6 +62,12 @@ class Reply:
         """The calls that the reply has a part for. A snapshot can take one away."""
         self._answered = {id for id, call in turn.calls.items() if call.approved is not None}
         self._half = ""
+        self._new_usage: Usage | None = None
+
+    def take_new_usage(self) -> Usage | None:
+        """What has been spent since the last call."""
+        new, self._new_usage = self._new_usage, None
+        return new
 
     def take(self, output: Output) -> Event | Record | None:
         if isinstance(output, str):
@@ -77,15 +82,17 @@ class Reply:
             case ToolUse():
                 return self._use(output)
             case ToolStart():
-                return Record(None, self._known(output.id), {"started": True})
+                return Record(steps.START, self._known(output.id))
             case ToolResult():
                 return self._result(output)
             case AskApproval():
                 self._ask(self._known(output.id))
             case Checkpoint():
-                return Record(values={"checkpoint": _state(output, output.state)})
+                return Record(steps.CHECKPOINT, value=_state(output, output.state))
             case Usage():
-                self.usage = (self.usage or Usage()) + _countable(output)
+                spent = _countable(output)
+                self.usage = (self.usage or Usage()) + spent
+                self._new_usage = (self._new_usage or Usage()) + spent
             case MaxTokens():
                 self.stop_reason = "max_tokens"
             case _:
@@ -141,14 +148,14 @@ class Reply:
             raise AgentError(f"A tool call's id may have at most {MAX_CALL_ID_BYTES} bytes.")
         self._tools[event.id] = event.name, event.args
         self._shown.add(event.id)
-        return Record(event, event.id, {"memo": _state(use, use.memo)})
+        return Record(steps.CALL, event.id, _state(use, use.memo), [event])
 
     def _result(self, output: ToolResult) -> Record:
         call_id, text = self._known(output.id), to_text(output.result)
         shown = text if output.preview is None else clean(output.preview)
         preview = cut(shown, self._settings.tool_preview_bytes)
         event = self._checked(ToolPreview(call_id, bool(output.is_error), preview))
-        return Record(event, call_id, {"result": cut(text, self._settings.max_output_chars)})
+        return Record(steps.RESULT, call_id, cut(text, self._settings.max_output_chars), [event])
 
     def _known(self, call_id: str) -> str:
         if (call_id := clean(call_id)) not in self._tools:

@@ -44,6 +44,7 @@ class Fold:
             self._deltas.append(event.delta)
             return
         self._join()
+        self._note(event)
         match event:
             case ToolUse():
                 self._tool_at[event.id] = len(self._parts)
@@ -70,17 +71,48 @@ class Fold:
     def _join(self) -> None:
         if not self._deltas:
             return
-        kind = _PART_OF[self._kind]
+        kind, text = _PART_OF[self._kind], "".join(self._deltas)
+        self._note(self._kind(text))
         if self._parts and isinstance(last := self._parts[-1], kind):
-            self._deltas.insert(0, last.text)
-            self._parts.pop()
-        self._parts.append(kind("".join(self._deltas)))
+            self._parts[-1] = replace(last, text=last.text + text)
+        else:
+            self._parts.append(kind(text))
         self._deltas.clear()
         self._compacted = 0
+
+    def _note(self, event: Event) -> None:
+        """Hears of each event as it takes effect, with a run of deltas as one."""
 
     def _update_tool(self, call_id: str, **changes: Any) -> None:
         if (at := self._tool_at.get(call_id)) is not None:
             self._parts[at] = replace(self._parts[at], **changes)
+
+
+class Journal(Fold):
+    """A fold that also keeps its news: the events that lead from the saved parts to its own."""
+
+    def __init__(self, parts: list[Part], saved: list[Part]) -> None:
+        super().__init__(parts)
+        self._news: list[Event] = [] if parts == saved else [Snapshot(parts)]
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._news or self._deltas)
+
+    def take_news(self) -> list[Event]:
+        self._join()
+        news, self._news = self._news, []
+        return news
+
+    def add_saved(self, event: Event) -> None:
+        """An event that is no delta, and that was saved before it was added."""
+        self.add(event)
+        self._news.pop()
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Snapshot):
+            self._news.clear()
+        self._news.append(event)
 
 
 def fold(events: Iterable[Event], start: Iterable[Part] = ()) -> list[Part]:

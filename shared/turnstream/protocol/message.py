@@ -29,6 +29,8 @@ class Conversation(Wire, frozen=True, kw_only=True):
     archived_at: datetime | None = None
     created_at: datetime
     updated_at: datetime
+    head_id: str | None = None
+    """The last message of its current branch."""
 
 
 class Message(Wire, frozen=True, kw_only=True):
@@ -44,6 +46,9 @@ class Message(Wire, frozen=True, kw_only=True):
     stop_reason: StopReason | None = None
     error_message: str | None = None
     usage: Usage | None = None
+    parent_id: str | None = None
+    sibling_ids: list[str] | None = None
+    """Its versions, oldest first, if it has more than one."""
 
 
 def content(role: Role, text: str, status: Status) -> str:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from turnstream.store import prepared, workers
-from turnstream.store.schema import conversations, messages
+from turnstream.store import workers
+from turnstream.store.conversations import Locked
+from turnstream.store.schema import messages, turns
 
 
 class Catalog(NamedTuple):
@@ -20,36 +21,17 @@ class Catalog(NamedTuple):
     """Gives the wanted agent, or the default one. Refuses if it cannot take a turn."""
 
 
-_c, _m = conversations.c, messages.c
-_FIRST = (
-    sa.select(_m.agent_id, _m.position)
-    .where(_m.conversation_id == sa.bindparam("here"), _m.request_hash.is_not(None))
-    .order_by(_m.position)
-    .limit(1)
-)
-
-
-def choose(db: sa.Connection, conversation_id: str, own: str | None, catalog: Catalog) -> str:
-    """`own` is the conversation's `agent_id`. The caller holds the conversation's lock."""
-    agent = own or _first(db, conversation_id)
+def choose(db: sa.Connection, here: Locked, replaced: str | None, catalog: Catalog) -> str:
+    """`replaced` is the agent of the reply that this turn regenerates."""
+    agent = here.agent_id or replaced or here.first_agent_id
     if agent is None or agent in catalog.agents:
         return catalog.admit(agent)
     served = {name for worker in workers.known(db) for name in worker.agents}
     if agent in served:  # it is newer than the catalog
         return agent
     # The agent has been retired. If nobody chose it, the conversation goes on with another.
-    successor = _FIRST.where(_m.agent_id.in_(served))
-    return catalog.admit(own or db.scalar(successor, {"here": conversation_id}))
-
-
-def keep_before_removal(db: sa.Connection, conversation_id: str, position: int) -> None:
-    """If the first turn is at this position or later, make its agent the conversation's own."""
-    first = prepared.first(db, _FIRST, {"here": conversation_id})
-    if first and first[1] >= position:
-        without = conversations.update().where(_c.id == conversation_id, _c.agent_id.is_(None))
-        db.execute(without.values(agent_id=first[0]))
-
-
-def _first(db: sa.Connection, conversation_id: str) -> str | None:
-    first = prepared.first(db, _FIRST, {"here": conversation_id})
-    return first[0] if first else None
+    earlier = (
+        sa.select(turns.c.agent_id).join(messages).where(messages.c.conversation_id == here.id)
+    )
+    successor = earlier.where(turns.c.agent_id.in_(served)).order_by(messages.c.position).limit(1)
+    return catalog.admit(here.agent_id or db.scalar(successor))

@@ -27,6 +27,8 @@ _BEGIN_POSTGRESQL = (
 )
 _BEGIN_SQLITE = "BEGIN IMMEDIATE"  # a deferred one would lose updates to another process
 
+_in_transaction: set[sa.Connection] = set()
+
 
 class Database:
     def __init__(self, settings: Settings) -> None:
@@ -135,7 +137,13 @@ class Database:
 
 @contextlib.contextmanager
 def transaction(connection: sa.Connection) -> Iterator[None]:
-    """Make the block's statements one change. Outside it, each commits by itself."""
+    """Make the block's statements one change. Outside it, each commits by itself.
+
+    Inside another such block, it is simply part of that one.
+    """
+    if connection in _in_transaction:
+        yield
+        return
     driver: Any = connection.connection.driver_connection
     on_postgresql = is_postgresql(connection)
 
@@ -145,6 +153,7 @@ def transaction(connection: sa.Connection) -> Iterator[None]:
             await_(result)
 
     refusal = None
+    _in_transaction.add(connection)
     try:
         execute(_BEGIN_POSTGRESQL if on_postgresql else _BEGIN_SQLITE)
         try:
@@ -156,6 +165,8 @@ def transaction(connection: sa.Connection) -> Iterator[None]:
         # Its state is unknown, and closing it rolls back whatever there is.
         connection.invalidate()
         raise
+    finally:
+        _in_transaction.remove(connection)
     if refusal:
         raise refusal
 

@@ -7,19 +7,18 @@ import msgspec
 import sqlalchemy as sa
 
 from turnstream.protocol.message import Conversation
-from turnstream.store import calls
-from turnstream.store.rows import COLUMNS, Row
-from turnstream.store.schema import ByteSize, conversations, messages, tool_calls
+from turnstream.store import steps
+from turnstream.store.columns import ByteSize
+from turnstream.store.rows import SELECT, all_rows
+from turnstream.store.schema import conversations, messages, turns
 
 BATCH = 50
 BATCH_BYTES = 8 * 2**20
-"""A batch of messages ends with the one that passes this, since any can hold megabytes of files."""
+"""A batch of messages ends with the one that passes this."""
 
-_c, _m, _t = conversations.c, messages.c, tool_calls.c
-_RESULTS = sa.select(sa.func.sum(ByteSize(_t.result))).where(_t.turn_id == _m.id).scalar_subquery()
-_SIZE = (
-    ByteSize(_m.parts) + sa.func.coalesce(ByteSize(_m.request), 0) + sa.func.coalesce(_RESULTS, 0)
-)
+_c, _m, _t = conversations.c, messages.c, turns.c
+_OF_TURN = ByteSize(_t.request) + _t.events_bytes + _t.values_bytes
+_SIZE = _m.parts_bytes + sa.func.coalesce(_OF_TURN, 0)
 
 
 def conversation_records(db: sa.Connection, owner: str, after: str) -> list[dict[str, Any]]:
@@ -37,14 +36,15 @@ def conversation_records(db: sa.Connection, owner: str, after: str) -> list[dict
 
 
 def message_records(db: sa.Connection, conversation_id: str, after: int) -> list[dict[str, Any]]:
-    """A batch by position, with what viewers never see: requests and whole tool results."""
-    later = sa.select().where(_m.conversation_id == conversation_id, _m.position > after)
+    """A batch of every branch's, with what viewers never see: requests and whole tool results."""
+    later = SELECT.where(_m.conversation_id == conversation_id, _m.position > after)
     later = later.order_by(_m.position)
-    totals = itertools.accumulate(db.scalars(later.add_columns(_SIZE).limit(BATCH)).all())
+    totals = itertools.accumulate(db.scalars(later.with_only_columns(_SIZE).limit(BATCH)).all())
     count = min(1 + sum(total < BATCH_BYTES for total in totals), BATCH)
-    found = db.execute(later.add_columns(_m.request, _m.checkpoint, *COLUMNS).limit(count))
-    rows = [(Row(*values), request or {}, checkpoint) for request, checkpoint, *values in found]
-    tool_calls = calls.of_turns(db, [row.id for row, _, _ in rows])
+    found = db.execute(later.add_columns(_t.request, _t.checkpoint).limit(count)).all()
+    shown = all_rows(db, (values[:-2] for values in found))
+    rows = [(row, own.request or {}, own.checkpoint) for row, own in zip(shown, found, strict=True)]
+    tool_calls = steps.tool_calls(db, {row.id: row.parts for row in shown if row.steps})
     return [
         _record(
             "message",

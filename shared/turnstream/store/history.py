@@ -1,42 +1,56 @@
-"""The messages that come before a turn."""
+"""The messages on a turn's branch, within a number of bytes."""
+
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from turnstream.protocol.history import HistoryMessage, ToolCall
+from turnstream.protocol.history import HistoryMessage
 from turnstream.protocol.parts import ToolPart
-from turnstream.store import calls, prepared
-from turnstream.store.attempts import Claim
-from turnstream.store.schema import ByteSize, messages
+from turnstream.store import prepared, steps, tree
+from turnstream.store.schema import turns
 
 MAX_BYTES = 64 * 2**20
-"""Older messages are left out past this, since any message can hold megabytes of files."""
+"""For parts and tool results together. Older results are cut first, then older messages go."""
 
 
-_m = messages.c
-_SIZE = ByteSize(_m.parts)
-_LATER_BYTES = sa.func.sum(_SIZE).over(order_by=_m.position.desc(), rows=(None, 0)) - _SIZE
-_latest = (
-    sa.select(_m.id, _m.role, _m.parts, _m.position, _LATER_BYTES.label("later_bytes"))
-    .where(_m.conversation_id == sa.bindparam("here"), _m.position < sa.bindparam("before"))
-    .order_by(_m.position.desc())
-    .limit(sa.bindparam("count"))
-    .subquery()
-).c
+class History(NamedTuple):
+    messages: list[HistoryMessage] | None
+    """Oldest first, and without empty ones. None if they take more than the room that was given."""
+    text_bytes: int
+    files_bytes: int
+    """Of the stored files that they name."""
+
+
+_path = tree.bounded_path("role", "parts", "files_bytes").c
+_VALUES_BYTES = sa.select(turns.c.values_bytes).where(turns.c.id == _path.id).scalar_subquery()
 _EARLIER = (
-    sa.select(_latest.id, _latest.role, _latest.parts)
-    .where(_latest.later_bytes < sa.bindparam("bytes"))
-    .order_by(_latest.position.desc())
+    sa.select(
+        _path.id,
+        _path.role,
+        sa.case((_path.bytes <= sa.bindparam("room"), _path.parts)),
+        _path.bytes,
+        _path.files_bytes,
+        sa.case((_path.role != "user", _VALUES_BYTES)),
+    )
+    .where(_path.depth > 1)
+    .order_by(_path.depth.desc())
 )
 
 
-def read(
-    db: sa.Connection, claim: Claim, count: int
-) -> tuple[list[HistoryMessage], dict[str, ToolCall]]:
-    """The latest messages before a turn, oldest first, and the turn's own tool calls."""
-    where = {"here": claim.conversation_id, "before": claim.position, "count": count}
-    rows = prepared.rows(db, _EARLIER, where | {"bytes": MAX_BYTES})
-    replies = [*rows, (claim.id, "assistant", claim.parts)]
-    with_tools = [id for id, _, parts in replies if ToolPart in map(type, parts)]
-    records = calls.of_turns(db, with_tools)
-    history = [HistoryMessage(role, parts, records[id]) for id, role, parts in rows if parts]
-    return history[::-1], records[claim.id]
+def read(db: sa.Connection, turn_id: str, count: int, room: int = steps.ALL_BYTES) -> History:
+    """The latest messages before a turn. With too little `room`, it only says what they take."""
+    where = {"start": turn_id, "count": count + 1, "bytes": MAX_BYTES, "room": room}
+    rows = prepared.rows(db, _EARLIER, where)
+    parts_bytes = max((row[3] for row in rows), default=0)
+    results_bytes = min(sum(row[5] or 0 for row in rows), max(0, MAX_BYTES - parts_bytes))
+    sizes = parts_bytes + results_bytes, sum(row[4] for row in rows)
+    if sum(sizes) > room:
+        return History(None, *sizes)
+    with_tools = {
+        id: parts for id, _, parts, *_ in rows if any(isinstance(p, ToolPart) for p in parts)
+    }
+    calls = steps.tool_calls(db, with_tools, MAX_BYTES - parts_bytes)
+    earlier = [
+        HistoryMessage(role, parts, calls.get(id, {})) for id, role, parts, *_ in rows if parts
+    ]
+    return History(earlier, *sizes)

@@ -1,80 +1,129 @@
 """Reading, adding, editing and removing messages."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
-from turnstream.errors import Refusal
-from turnstream.protocol.message import Role, Status, new_id
+from turnstream.errors import NotFound
+from turnstream.protocol.message import Conversation, Message, Role, Status, new_id
 from turnstream.protocol.parts import Part, text_of, with_text
-from turnstream.store import agent_choice, conversations, prepared, schema
-from turnstream.store.rows import COLUMNS, Row, all_rows, first_row
-from turnstream.store.schema import NOT_ENDED, UNFINISHED, messages, now
+from turnstream.store import (
+    attachments,
+    conversations,
+    guarded,
+    line,
+    prepared,
+    schema,
+    steps,
+    tree,
+)
+from turnstream.store.columns import encoded
+from turnstream.store.guarded import Insert, Update
+from turnstream.store.line import Unfinished
+from turnstream.store.rows import SELECT, Row, all_rows, first_row
+from turnstream.store.schema import NOT_ENDED, messages, now, turns
 
-_m, _c = messages.c, schema.conversations.c
-_BY_ID = sa.select(*COLUMNS).where(_m.id == sa.bindparam("id"))
-_OWNED = (
-    sa.select(*COLUMNS)
-    .join(schema.conversations)
-    .where(_m.id == sa.bindparam("id"), _c.owner == sa.bindparam("owner"), _c.deleted_at.is_(None))
+PAGE_BYTES = 4 * 2**20
+"""A page ends with the message whose parts take it past this."""
+
+_m, _t, _c = messages.c, turns.c, schema.conversations.c
+_BY_ID = SELECT.where(_m.id == sa.bindparam("id"))
+_OWNED = _BY_ID.where(
+    _c.id == _m.conversation_id, _c.owner == sa.bindparam("owner"), _c.deleted_at.is_(None)
 )
 
 
-def _owned(db: sa.Connection, owner: str, message_id: str) -> Row | None:
-    return first_row(prepared.rows(db, _OWNED, {"id": message_id, "owner": owner}))
+def owned(db: sa.Connection, owner: str, message_id: str) -> Row | None:
+    return first_row(db, prepared.rows(db, _OWNED, {"id": message_id, "owner": owner}))
 
 
 def get_turn(db: sa.Connection, owner: str, turn_id: str) -> Row:
-    row = _owned(db, owner, turn_id)
+    row = owned(db, owner, turn_id)
     if row is None or not row.is_turn:
-        raise Refusal(404, "turn_not_found")
+        raise NotFound("turn_not_found")
     return row
 
 
+def get_turn_with_notes(db: sa.Connection, owner: str, turn_id: str) -> tuple[Row, dict[str, Any]]:
+    """The notes are what a wire format stored of the turn's request."""
+    turn = get_turn(db, owner, turn_id)
+    return turn, msgspec.json.decode(request_of(db, turn_id).get("notes", b"{}"))
+
+
+def request_of(db: sa.Connection, turn_id: str) -> dict[str, msgspec.Raw]:
+    """Each field as JSON text, since a `context` can take tens of megabytes once it is parsed."""
+    text = db.scalar(sa.select(sa.type_coerce(_t.request, sa.Text)).where(_t.id == turn_id))
+    return msgspec.json.decode(text or "{}", type=dict[str, msgspec.Raw])
+
+
 def get(db: sa.Connection, owner: str, conversation_id: str, message_id: str) -> Row:
-    row = _owned(db, owner, message_id)
+    row = owned(db, owner, message_id)
     if row is None or row.conversation_id != conversation_id:
-        raise Refusal(404, "Message not found")
+        raise NotFound("Message not found")
     return row
 
 
 def by_id(db: sa.Connection, message_id: str) -> Row | None:
     """For callers that have already checked the owner."""
-    return first_row(prepared.rows(db, _BY_ID, {"id": message_id}))
+    return first_row(db, prepared.rows(db, _BY_ID, {"id": message_id}))
 
 
 def by_ids(db: sa.Connection, ids: Sequence[str]) -> list[Row]:
     """For callers that have already checked the owner."""
-    return all_rows(db.execute(sa.select(*COLUMNS).where(_m.id.in_(ids))))
+    return all_rows(db, db.execute(SELECT.where(_m.id.in_(ids))))
 
 
 def progress(db: sa.Connection, ids: Sequence[str]) -> dict[str, tuple[Status, str]]:
     """The status and cursor of those turns that are still unfinished."""
-    query = sa.select(_m.id, _m.status, _m.cursor).where(_m.id.in_(ids), NOT_ENDED)
+    query = sa.select(_t.id, _t.status, _t.cursor).where(_t.id.in_(ids), NOT_ENDED)
     return {id: (status, cursor) for id, status, cursor in db.execute(query)}
 
 
 def page(
     db: sa.Connection, owner: str, conversation_id: str, limit: int, before: int | None = None
 ) -> list[Row]:
-    """Newest first."""
-    conversations.get(db, owner, conversation_id)
-    query = sa.select(*COLUMNS).where(_m.conversation_id == conversation_id)
+    """The current branch, newest first, or the branch above the message at position `before`."""
+    start = conversations.get(db, owner, conversation_id).head_id
     if before is not None:
-        query = query.where(_m.position < before)
-    return all_rows(db.execute(query.order_by(_m.position.desc()).limit(limit)))
+        here = _m.conversation_id == conversation_id
+        if last := db.execute(sa.select(_m.parent_id).where(here, _m.position == before)).first():
+            start = last.parent_id
+        else:  # it has been removed since
+            branch = tree.branch_down_to(db, start, before)
+            start = next((id for id, position in branch.items() if position < before), None)
+    return tree.page(db, start, limit, PAGE_BYTES)
 
 
-def unfinished(db: sa.Connection, owner: str, conversation_id: str) -> list[Row]:
-    """Oldest first."""
+def running_turn(db: sa.Connection, owner: str, conversation_id: str) -> Row | None:
+    """The oldest unfinished turn. One that is being stopped counts only if there is no other."""
     conversations.get(db, owner, conversation_id)
-    query = sa.select(*COLUMNS).where(_unfinished_in(owner, conversation_id))
-    return all_rows(db.execute(query.order_by(_m.position)))
+    turn = min(line.unfinished(db, owner, conversation_id), key=lambda t: t.stopping, default=None)
+    return turn and by_id(db, turn.id)
 
 
-def _unfinished_in(owner: str, conversation_id: str) -> sa.ColumnElement[bool]:
-    return sa.and_(UNFINISHED, _m.owner == owner, _m.conversation_id == conversation_id)
+def shown(db: sa.Connection, rows: Sequence[Row]) -> list[Message]:
+    """Messages of one conversation as their owner sees them."""
+    siblings = tree.siblings(db, rows)
+    return [row.message(siblings.get(row.id)) for row in rows]
+
+
+def content(parts: Sequence[Part], time: datetime) -> dict[str, Any]:
+    """The columns that change with a message's parts."""
+    json, files_bytes = encoded(parts), sum(f.size or 0 for f in attachments.stored_in(parts))
+    return {"parts": json, "parts_bytes": len(json), "files_bytes": files_bytes, "updated_at": time}
+
+
+def insertion(row: Row) -> Insert:
+    """Call `attachments.attach` once it has landed."""
+    own = ("id", "conversation_id", "parent_id", "position", "owner", "alias", "role", "agent_id")
+    values = {name: getattr(row, name) for name in own} | {"created_at": row.created_at}
+    status = {"status": None if row.is_turn else row.status}
+    return Insert(
+        messages, values | status | content([] if row.is_turn else row.parts, row.created_at)
+    )
 
 
 def add(
@@ -87,67 +136,79 @@ def add(
     status: Status = "complete",
     agent_id: str | None = None,
 ) -> Row:
+    """At the end of the current branch."""
+    here, time = conversations.lock(db, owner, conversation_id), now()
+    values = (new_id(), here.id, here.last_position + 1, owner, role, parts, status, time, time)
+    row = Row(*values, agent_id=agent_id, parent_id=here.head_id)
     title = conversations.title_from(text_of(parts))
-    position, _ = conversations.extend(db, owner, conversation_id, 1, title)
-    time = now()
-    values = (new_id(), conversation_id, position, owner, role, parts, status, time, time)
-    row = Row(*values, agent_id=agent_id)
-    db.execute(messages.insert(), {column.name: getattr(row, column.name) for column in COLUMNS})
+    moved = conversations.active(here, title, head_id=row.id, last_position=row.position)
+    guarded.apply(db, [insertion(row), moved])
     return row
 
 
 def replace_text(db: sa.Connection, row: Row, text: str) -> Row:
     """Edit a finished message. Its log no longer leads to its parts, so it loses its cursor."""
-    conversations.extend(db, row.owner, row.conversation_id)
-    parts = with_text(get(db, row.owner, row.conversation_id, row.id).stored_parts, text)
-    values = {"parts": parts, "cursor": None, "holder": None, "updated_at": now()}
-    statement = messages.update().where(_m.id == row.id).values(values)
-    return Row(*db.execute(statement.returning(*COLUMNS)).one())
+    here, time = conversations.lock(db, row.owner, row.conversation_id), now()
+    parts = with_text(get(db, row.owner, here.id, row.id).parts, text)
+    forgotten = dict.fromkeys(("cursor", "holder", "checkpoint"))
+    turn = Update(turns, {"id": row.id, "updated_at": time, **forgotten})
+    message = Update(messages, {"id": row.id, **content(parts, time)})
+    guarded.apply(db, [turn, message, conversations.active(here)])
+    steps.forget_events(db, row.id)
+    return get(db, row.owner, here.id, row.id)
+
+
+def change_conversation(
+    db: sa.Connection, /, owner: str, conversation_id: str, **values: Any
+) -> Conversation:
+    """A `head_id` among the values makes current the newest branch through that message."""
+    if "head_id" in values:
+        conversations.lock(db, owner, conversation_id)
+        if not _has(db, conversation_id, values["head_id"]):
+            raise NotFound(
+                "message_not_found", "`headId` must name a message of this conversation."
+            )
+        values["head_id"] = tree.newest_through(db, conversation_id, values["head_id"])
+    return conversations.change(db, owner, conversation_id, **values)
+
+
+def _has(db: sa.Connection, conversation_id: str, message_id: str | None) -> bool:
+    named = sa.select(_m.id).where(_m.conversation_id == conversation_id, _m.id == message_id)
+    return db.scalar(named) is not None
+
+
+def stop_turns(
+    db: sa.Connection, owner: str, conversation_id: str, after: str | None = None
+) -> list[Unfinished]:
+    """Record a stop on the conversation's unfinished turns, or on those after a message."""
+    conversations.lock(db, owner, conversation_id)
+    later = sa.select(tree.descendants(conversation_id, after).c.id) if after else None
+    return line.stop_all(db, owner, conversation_id, later)
 
 
 class Removed(NamedTuple):
     turn_ids: Sequence[str] = ()
-    unfinished: Sequence[Row] = ()
+    unfinished: Sequence[Unfinished] = ()
     """Those of the turns that had not ended."""
 
 
 def remove_after(db: sa.Connection, owner: str, conversation_id: str, message_id: str) -> Removed:
-    named = sa.select(_m.position).where(_m.conversation_id == conversation_id, _m.id == message_id)
-    conversations.get(db, owner, conversation_id)
-    if db.scalar(named) is None:  # the lock would count as activity
+    """Remove what comes after a message, on every branch through it."""
+    here = conversations.lock(db, owner, conversation_id)
+    if not _has(db, here.id, message_id):
         return Removed()
-    conversations.extend(db, owner, conversation_id)
-    position = db.scalar(named)  # it may have been removed before the lock was had
-    return Removed() if position is None else remove_from(db, owner, conversation_id, position + 1)
+    later = sa.select(tree.descendants(here.id, message_id).c.id)
+    stopped = line.stop_all(db, owner, here.id, later)
+    for turn in reversed(stopped):  # the rescuer enqueues a turn of another branch that may now run
+        line.leave(db, owner, turn.id, turn.behind)
+    attachments.release(db, later)
+    gone = db.execute(messages.delete().where(_m.id.in_(later)).returning(_m.id, _m.status)).all()
+    head = message_id if any(id == here.head_id for id, _ in gone) else here.head_id
+    guarded.apply(db, [conversations.active(here, head_id=head)])
+    return Removed([id for id, own_status in gone if own_status is None], stopped)
 
 
-def remove_from(db: sa.Connection, owner: str, conversation_id: str, position: int) -> Removed:
-    """The caller holds the conversation's lock."""
-    agent_choice.keep_before_removal(db, conversation_id, position)
-    stopped = mark_stopped(db, owner, conversation_id, position)
-    later = messages.delete().where(_m.conversation_id == conversation_id, _m.position >= position)
-    gone = db.execute(later.returning(_m.id, _m.request_hash))
-    return Removed([id for id, request_hash in gone if request_hash is not None], stopped)
-
-
-def mark_stopped(db: sa.Connection, owner: str, conversation_id: str, start: int = 0) -> list[Row]:
-    """Record a stop on the unfinished turns from a position on. Returns them, oldest first."""
-    statement = (
-        messages.update()
-        .where(_unfinished_in(owner, conversation_id), _m.position >= start)
-        .values(stop="asked")
-    )
-    rows = all_rows(db.execute(statement.returning(*COLUMNS)))
-    return sorted(rows, key=lambda row: row.position)
-
-
-def mark_turn_stopped(db: sa.Connection, turn_id: str) -> Row | None:
-    """Record a stop on one turn, unless it has finished."""
-    statement = messages.update().where(_m.id == turn_id, _m.unfinished).values(stop="asked")
-    return first_row(db.execute(statement.returning(*COLUMNS)))
-
-
-def delete_conversation(db: sa.Connection, owner: str, conversation_id: str) -> list[Row]:
+def delete_conversation(db: sa.Connection, owner: str, conversation_id: str) -> list[Unfinished]:
     """Returns the turns that must now be stopped."""
     conversations.change(db, owner, conversation_id, deleted_at=now(), alias=None)
-    return mark_stopped(db, owner, conversation_id)
+    return line.stop_all(db, owner, conversation_id)

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from turnstream.store import messages
+from turnstream.store.columns import ByteSize
 from turnstream.store.database import upsert
-from turnstream.store.rows import COLUMNS, Row
-from turnstream.store.schema import ByteSize, messages, now, outbox
+from turnstream.store.schema import now, outbox
 
 TURN_ID_CHARS = 36
 """A webhook's id starts with its turn's."""
@@ -30,8 +31,9 @@ class Webhook(NamedTuple):
 
 
 def add(db: sa.Connection, turn_id: str, kind: str) -> None:
-    turn = Row(*db.execute(sa.select(*COLUMNS).where(messages.c.id == turn_id)).one())
-    data = {"owner": turn.owner, "message": turn.message()}
+    [turn] = messages.by_ids(db, [turn_id])
+    [message] = messages.shown(db, [turn])
+    data = {"owner": turn.owner, "message": message}
     insert = upsert(db.dialect, outbox).values(
         id=f"{turn_id}_{turn.attempt}_{turn.status}",  # the same if the commit is repeated
         owner=turn.owner,

@@ -12,8 +12,8 @@ import asyncpg
 import sqlalchemy as sa
 from sqlalchemy.util import await_
 
+from turnstream.store.columns import Json
 from turnstream.store.database import is_postgresql
-from turnstream.store.schema import Json
 
 Statement = sa.Insert | sa.Update | sa.Select[*tuple[Any, ...]]
 Convert = Callable[[Any], Any]
@@ -48,7 +48,7 @@ def _same(value: Any) -> Any:
     return value
 
 
-@lru_cache
+@lru_cache(1024)
 def _compile(
     statement: Statement, names: tuple[str, ...], dialect: sa.Dialect
 ) -> tuple[str, list[tuple[str, Any, Convert]], list[tuple[int, Any]]]:

@@ -1,4 +1,4 @@
-"""A message's row, as the API reads it."""
+"""A message together with the turn that makes it, as readers get it."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -6,14 +6,15 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import force_setattr
+from msgspec.structs import replace
 
 from turnstream.protocol.entry import START
 from turnstream.protocol.events import Done, Error, Outcome, Usage
 from turnstream.protocol.jobs import Job
 from turnstream.protocol.message import Message, Role, Status, StopReason, content
-from turnstream.protocol.parts import Part, ended, text_of, with_approvals
-from turnstream.store.schema import messages
+from turnstream.protocol.parts import Part, text_of
+from turnstream.store import steps
+from turnstream.store.schema import messages, turns
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -23,28 +24,23 @@ class Row(msgspec.Struct, frozen=True):
     owner: str
     role: Role
     parts: list[Part]
+    """For an unfinished turn, what its steps hold."""
     status: Status
     created_at: datetime
     updated_at: datetime
     alias: str | None = None
     agent_id: str | None = None
+    parent_id: str | None = None
     request_hash: str | None = None
     unfinished: bool = False
-    stop: str | None = None
+    stopping: bool = False
     cursor: str | None = None
     stop_reason: StopReason | None = None
     error_message: str | None = None
     usage: Usage | None = None
     attempt: int = 0
-
-    def __post_init__(self) -> None:
-        if not self.unfinished:
-            force_setattr(self, "parts", ended(self.parts))
-
-    @property
-    def stored_parts(self) -> list[Part]:
-        """A lapse is worked out on reading. The stored format has no such value."""
-        return with_approvals(self.parts, "lapsed", "pending")
+    first_step: int = 0
+    steps: int = 0
 
     @property
     def is_turn(self) -> bool:
@@ -68,7 +64,7 @@ class Row(msgspec.Struct, frozen=True):
                 return Done(self.conversation_id, self.stop_reason, self.usage)
         return Error(self.conversation_id, self.stop_reason, self.error_message, self.usage)
 
-    def message(self) -> Message:
+    def message(self, sibling_ids: list[str] | None = None) -> Message:
         return Message(
             id=self.id,
             conversation_id=self.conversation_id,
@@ -82,15 +78,39 @@ class Row(msgspec.Struct, frozen=True):
             stop_reason=self.stop_reason,
             error_message=self.error_message,
             usage=None if self.unfinished else self.usage,
+            parent_id=self.parent_id,
+            sibling_ids=sibling_ids,
         )
 
 
-COLUMNS: Sequence[sa.Column[Any]] = [messages.c[name] for name in Row.__struct_fields__]
+_m, _t = messages.c, turns.c
+_ZERO = sa.literal_column("0", sa.Integer)
+_OF_BOTH: dict[str, sa.ColumnElement[Any]] = {
+    "status": sa.func.coalesce(_t.status, _m.status),
+    "updated_at": sa.func.coalesce(_t.updated_at, _m.updated_at),
+    "unfinished": sa.and_(_t.id.is_not(None), _t.stop_reason.is_(None)),
+    "stopping": sa.func.coalesce(_t.stopping, sa.false()),
+    **{name: sa.func.coalesce(_t[name], _ZERO) for name in ("attempt", "first_step", "steps")},
+}
+SELECT = sa.select(
+    *(
+        _OF_BOTH[name].label(name) if name in _OF_BOTH else _m[name] if name in _m else _t[name]
+        for name in Row.__struct_fields__
+    )
+).select_from(messages.outerjoin(turns))
+"""Add a condition, and give the result to `all_rows` or `first_row`."""
 
 
-def all_rows(result: Iterable[Sequence[Any]]) -> list[Row]:
-    return [Row(*values) for values in result]
+def all_rows(db: sa.Connection, result: Iterable[Sequence[Any]]) -> list[Row]:
+    return [_with_steps(db, row) for row in [Row(*values) for values in result]]
 
 
-def first_row(result: Iterable[Sequence[Any]]) -> Row | None:
-    return next(iter(all_rows(result)), None)
+def first_row(db: sa.Connection, result: Iterable[Sequence[Any]]) -> Row | None:
+    return next(iter(all_rows(db, result)), None)
+
+
+def _with_steps(db: sa.Connection, row: Row) -> Row:
+    if not (row.unfinished and row.steps):
+        return row
+    # Steps are only ever added, so those up to the row's count match its cursor.
+    return replace(row, parts=steps.saved(db, row.id, row.first_step, row.steps).parts)

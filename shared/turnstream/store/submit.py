@@ -1,93 +1,46 @@
-"""Accepting a turn: the prompt and the turn's row are stored together or not at all."""
+"""Accepting a turn: its prompt, its rows and the move of the head land together or not at all."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from turnstream.errors import Refusal
+from turnstream.errors import Conflict
 from turnstream.protocol.entry import START
-from turnstream.protocol.message import Role, new_id
-from turnstream.protocol.parts import FilePart, Part, TextPart, ToolPart, text_of
-from turnstream.store import agent_choice, backlog, conversations, prepared, repeats, schema
+from turnstream.protocol.message import new_id
+from turnstream.protocol.parts import text_of
+from turnstream.store import (
+    agent_choice,
+    attachments,
+    backlog,
+    conversations,
+    guarded,
+    line,
+    messages,
+    placement,
+    retries,
+    schema,
+    tree,
+)
 from turnstream.store.agent_choice import Catalog
-from turnstream.store.database import lock, transaction
-from turnstream.store.inserts import Batch
-from turnstream.store.rows import COLUMNS, Row, all_rows
-from turnstream.store.schema import UNFINISHED, messages, now
-
-IfBusy = Literal["reject", "queue", "interrupt"]
-
-RECENT_MESSAGES = 50
-
-
-class Draft(NamedTuple):
-    role: Role
-    parts: list[Part]
-    alias: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Submission:
-    owner: str
-    drafts: Sequence[Draft]
-    """Messages to store before the turn. The last one is the prompt."""
-    conversation_id: str | None = None
-    agent_id: str | None = None
-    context: dict[str, Any] = field(default_factory=dict)
-    claims: dict[str, Any] = field(default_factory=dict)
-    if_busy: IfBusy = "reject"
-    reuse_prompt: bool = False
-    """Do not store the prompt again if the conversation, empty replies aside, ends with it."""
-    idempotency_key: str | None = None
-    request_hash: str = ""
-    """Tells a repeated request from another with the same key or cursor."""
-    is_retry: bool = False
-    """Its client says that it has sent this request before."""
-    place: "Callable[[sa.Connection, Submission], Submission] | None" = None
-    """Finds or prepares the conversation in the submit's transaction, so a refusal undoes it."""
-    notes: dict[str, Any] = field(default_factory=dict)
-    """What a wire format must remember of the request. No agent sees it."""
+from turnstream.store.conversations import Locked
+from turnstream.store.database import transaction
+from turnstream.store.guarded import Insert, Write
+from turnstream.store.line import Unfinished
+from turnstream.store.placement import Spot
+from turnstream.store.rows import Row
+from turnstream.store.schema import now
+from turnstream.store.submission import After, Draft, Retrying, Submission
 
 
 class Accepted(NamedTuple):
     turn: Row
-    ahead: list[Row]
-    """The conversation's earlier unfinished turns. The last of them to end enqueues this one."""
     backlog: int
     """The owner's other queued and running turns."""
-
-
-class Undecided(Refusal):
-    """Whether the prompt is a repeat depends on what these turns have said. Stop them first."""
-
-    def __init__(self, turns: list[Row]) -> None:
-        super().__init__(409, "turn_in_progress", turnId=turns[0].id)
-        self.turns = turns
-
-
-_m = messages.c
-# The row locks order this against each turn's commit: either that turn is seen here as finished,
-# or its commit sees `followed` and enqueues the next.
-_FOLLOW = (
-    messages.update()
-    .where(UNFINISHED, _m.owner == sa.bindparam("asker"))
-    .where(_m.conversation_id == sa.bindparam("here"))
-    .values(followed=True)
-    .returning(*COLUMNS)
-)
-_INTERRUPT = _FOLLOW.values(stop="asked")
-_INSERTED = (
-    *("id", "conversation_id", "position", "owner", "alias", "role", "parts", "status"),
-    *("agent_id", "created_at", "updated_at", "request_hash", "unfinished", "cursor"),
-)
-_RECENT = (
-    sa.select(*COLUMNS)
-    .where(_m.conversation_id == sa.bindparam("here"))
-    .order_by(_m.position.desc())
-    .limit(RECENT_MESSAGES)
-)
+    is_behind: bool = False
+    """Another turn must end first, and its commit enqueues this one."""
+    interrupted: Sequence[Unfinished] = ()
+    """Their stops are recorded, and have yet to be seen through."""
 
 
 def submit(
@@ -99,124 +52,133 @@ def submit(
     trace: dict[str, str],
 ) -> Accepted:
     owner, limit = submission.owner, backlog.limit_from(max_unfinished)
-    fresh = not (submission.conversation_id or submission.place)
-    if fresh and _is_usual(
-        db, submission, limit
-    ):  # there is nothing to lock, so one statement may do
-        turn, ahead, batches = _prepare(db, submission, catalog, trace)
-        if (others := backlog.insert_if_low(db, owner, batches, limit)) is not None:
-            return Accepted(turn, ahead, others)
+    request = {name: getattr(submission, name) for name in ("context", "claims", "notes")}
+    request["trace"] = trace
+    if submission.conversation_id or submission.place:
+        with transaction(db):
+            return _extend(db, submission, request, catalog, limit)
+
+    new = conversations.new_row(
+        owner, title=_title(submission.drafts), agent_id=submission.agent_id
+    )
+    spot = Spot(Locked(new["id"]), None, submission.drafts)
+    *drafts, turn = _rows(submission, spot, catalog.admit(submission.agent_id))
+    writes = [Insert(schema.conversations, new | _head(spot, turn))]
+    writes += [*map(messages.insertion, [*drafts, turn]), _insertion(turn, submission, request)]
+    # A new conversation has nothing to lock, so most need no transaction around their statement.
+    has_files = any(attachments.stored_in(row.parts) for row in drafts)
+    if not has_files and (others := backlog.write_if_low(db, owner, writes, limit)) is not None:
+        return Accepted(turn, others)
     with transaction(db):
-        if submission.place:
-            _refuse_used_key(db, submission)
-            submission = submission.place(db, submission)
-        turn, ahead, batches = _prepare(db, submission, catalog, trace)
-        worth_trying = not fresh and _is_usual(db, submission, limit)
-        others = backlog.insert_if_low(db, owner, batches, limit) if worth_trying else None
-        if others is None:
-            leaving = sum(1 for row in ahead if row.stop and row.status != "waiting")
-            others = backlog.require_room(db, owner, limit, leaving)
-            for table, rows in batches:
-                db.execute(table.insert(), rows)
-    return Accepted(turn, ahead, others)
+        return Accepted(turn, _write(db, owner, writes, drafts, limit))
 
 
-def _refuse_used_key(db: sa.Connection, submission: Submission) -> None:
-    """Make copies of a request take turns, and refuse all but the first.
-
-    Elsewhere the key's unique index does that. But a regenerate or an edit removes the turn that
-    an earlier copy started, and its key with it, before the index can object.
-    """
-    if key := submission.idempotency_key:
-        lock(db, f"key {submission.owner} {key}")
-        if turn := repeats.by_key(db, submission.owner, key):
-            raise Refusal(409, "turn_in_progress", turnId=turn.id)
-
-
-def _is_usual(db: sa.Connection, submission: Submission, limit: int) -> bool:
-    """A prompt and its turn, which one statement can count and insert."""
-    return len(submission.drafts) <= 1 and backlog.allows_rough_count(db, limit)
-
-
-def _prepare(
-    db: sa.Connection, submission: Submission, catalog: Catalog, trace: dict[str, str]
-) -> tuple[Row, list[Row], list[Batch]]:
-    """The turn, the unfinished turns ahead of it, and the rows to insert."""
-    owner, drafts, ahead, batches = submission.owner, submission.drafts, list[Row](), list[Batch]()
-    title = conversations.title_from(text_of(next(d.parts for d in drafts if d.role == "user")))
-    if (here := submission.conversation_id) is None:
-        agent_id, position = catalog.admit(submission.agent_id), len(drafts) + 1
-        new = conversations.new_row(
-            owner, title=title, agent_id=submission.agent_id, last_position=position
-        )
-        here = new["id"]
-        batches.append((schema.conversations, [new]))
+def _extend(
+    db: sa.Connection, submission: Submission, request: dict[str, Any], catalog: Catalog, limit: int
+) -> Accepted:
+    owner, spot = submission.owner, placement.find(db, submission)
+    here, is_retry = spot.conversation, isinstance(submission.place, Retrying)
+    agent_id = submission.agent_id
+    if spot.model and (is_retry or isinstance(submission.place, After)):
+        agent_id = agent_id or spot.model.agent_id
+    if agent_id:
+        agent_id = catalog.admit(agent_id)
     else:
-        position, own = conversations.extend(db, owner, here, len(drafts) + 1, title)
-        if submission.agent_id:
-            agent_id = catalog.admit(submission.agent_id)
-        else:
-            agent_id = agent_choice.choose(db, here, own, catalog)
-        ahead = _make_way(db, submission, here)
-        if submission.reuse_prompt and _ends_with_prompt(db, submission, here):
-            drafts = []
+        agent_id = agent_choice.choose(
+            db, here, spot.model.agent_id if spot.model else None, catalog
+        )
+    if spot.model and not (spot.drafts or submission.context):
+        request = request | {"context": messages.request_of(db, spot.model.id).get("context", {})}
 
-    time = now()
-    values = [
-        _values(Row(new_id(), here, at, owner, role, parts, "complete", time, time, alias))
-        for at, (role, parts, alias) in enumerate(drafts, position - len(drafts))
-    ]
+    unfinished = line.unfinished(db, owner, here.id)
+    behind = line.join(db, _ahead(db, submission, spot, unfinished))
+    interrupts = unfinished and submission.if_busy == "interrupt"
+    interrupted = line.stop_all(db, owner, here.id) if interrupts else []
+    leaving = sum(turn.stopping for turn in interrupted or unfinished)
+
+    *drafts, turn = _rows(submission, spot, agent_id)
+    writes: list[Write] = [conversations.active(here, _title(spot.drafts), **_head(spot, turn))]
+    writes += map(messages.insertion, [*drafts, turn])
+    writes.append(_insertion(turn, submission, request, behind))
+    others = _write(db, owner, writes, drafts, limit, leaving)
+    if spot.model and is_retry:
+        turn = retries.take_over(db, spot.model, turn)
+    return Accepted(turn, others, behind is not None, interrupted)
+
+
+def _ahead(
+    db: sa.Connection, submission: Submission, spot: Spot, unfinished: list[Unfinished]
+) -> list[Unfinished]:
+    """The turns that must end before this one runs, oldest first. Refuses if it may not wait."""
+    if not unfinished:
+        return []
+    branch = tree.branch_down_to(db, spot.parent_id, unfinished[0].position)
+    on_branch = [turn for turn in unfinished if turn.id in branch]
+    in_the_way = on_branch if isinstance(submission.place, After) else unfinished
+    if submission.if_busy == "reject":
+        for turn in in_the_way:
+            if not turn.stopping:
+                raise Conflict("turn_in_progress", turnId=turn.id)
+    return on_branch or in_the_way
+
+
+def _title(drafts: Sequence[Draft]) -> str | None:
+    prompts = (draft.parts for draft in drafts if draft.role == "user")
+    return conversations.title_from(text_of(next(prompts, [])))
+
+
+def _rows(submission: Submission, spot: Spot, agent_id: str) -> list[Row]:
+    """The drafts and then the turn, each the parent of the next."""
+    here, owner, parent_id, time, rows = (
+        spot.conversation,
+        submission.owner,
+        spot.parent_id,
+        now(),
+        [],
+    )
+    for position, (role, parts, alias) in enumerate(spot.drafts, here.last_position + 1):
+        values = (new_id(), here.id, position, owner, role, parts)
+        rows.append(Row(*values, "complete", time, time, alias, parent_id=parent_id))
+        parent_id = rows[-1].id
     turn = Row(
-        *(new_id(), here, position, owner, "assistant", [], "queued", time, time),
+        *(new_id(), here.id, here.last_position + len(rows) + 1, owner, "assistant", []),
+        *("queued", time, time),
         agent_id=agent_id,
+        parent_id=parent_id,
         request_hash=submission.request_hash,
         unfinished=True,
         cursor=START.decode(),
     )
-    request = {
-        "context": submission.context,
-        "claims": submission.claims,
-        "notes": submission.notes,
-        "trace": trace,
-    }
-    values.append(_values(turn, request, submission.idempotency_key))
-    return turn, ahead, [*batches, (messages, values)]
+    return [*rows, turn]
 
 
-def _values(row: Row, request: Any = None, key: str | None = None) -> dict[str, Any]:
-    values = {name: getattr(row, name) for name in _INSERTED}
-    return values | {"request": request, "idempotency_key": key}
+def _head(spot: Spot, turn: Row) -> dict[str, Any]:
+    """The conversation's columns once it ends with this turn."""
+    first_agent_id = spot.conversation.first_agent_id or turn.agent_id
+    return {"head_id": turn.id, "last_position": turn.position, "first_agent_id": first_agent_id}
 
 
-def _make_way(db: sa.Connection, submission: Submission, conversation_id: str) -> list[Row]:
-    follow = _INTERRUPT if submission.if_busy == "interrupt" else _FOLLOW
-    ahead = all_rows(
-        prepared.rows(db, follow, {"asker": submission.owner, "here": conversation_id})
-    )
-    busy = [turn for turn in ahead if not turn.stop]
-    if busy and submission.if_busy == "reject":
-        raise Refusal(409, "turn_in_progress", turnId=min(busy, key=lambda t: t.position).id)
-    return ahead
+def _insertion(
+    turn: Row, submission: Submission, request: dict[str, Any], behind: str | None = None
+) -> Insert:
+    own = ("id", "conversation_id", "position", "owner", "agent_id", "request_hash", "status")
+    values = {name: getattr(turn, name) for name in (*own, "cursor", "created_at", "updated_at")}
+    values |= {"request": request, "idempotency_key": submission.idempotency_key}
+    return Insert(schema.turns, values | {"behind": behind, "runnable": behind is None})
 
 
-def _ends_with_prompt(db: sa.Connection, submission: Submission, conversation_id: str) -> bool:
-    recent = all_rows(prepared.rows(db, _RECENT, {"here": conversation_id}))
-    last = next((row for row in recent if not _is_empty_reply(row)), None)
-    if last is None or last.role != "user" or not _repeats(submission.drafts[-1].parts, last.parts):
-        return False
-    # A running turn's row is empty until it commits, whatever it has streamed.
-    running = [row for row in recent if row.unfinished and row.position > last.position]
-    if running and all(turn.stop for turn in running):
-        raise Undecided(running)
-    return not running
-
-
-def _is_empty_reply(row: Row) -> bool:
-    """Thinking and data alone say nothing, to a token stream's client or to a model."""
-    return row.role != "user" and not any(isinstance(p, TextPart | ToolPart) for p in row.parts)
-
-
-def _repeats(prompt: list[Part], stored: list[Part]) -> bool:
-    """A retry need not send the stored prompt's files again."""
-    files = (part for part in prompt if isinstance(part, FilePart))
-    return text_of(prompt) == text_of(stored) and all(file in stored for file in files)
+def _write(
+    db: sa.Connection,
+    owner: str,
+    writes: Sequence[Write],
+    drafts: Sequence[Row],
+    limit: int,
+    leaving: int = 0,
+) -> int:
+    """Returns the owner's backlog. `leaving` of its turns are stopping, and do not count."""
+    if (others := backlog.write_if_low(db, owner, writes, limit)) is None:
+        others = backlog.require_room(db, owner, limit, leaving)
+        guarded.apply(db, writes)
+    for row in drafts:
+        attachments.attach(db, owner, row.id, row.parts)
+    return others

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from turnstream.backend import Backend
@@ -14,10 +14,12 @@ from turnstream.protocol import entry
 from turnstream.protocol.events import Error, Outcome
 from turnstream.protocol.jobs import Job
 from turnstream.protocol.message import status_of
-from turnstream.protocol.parts import Part
-from turnstream.store import attempts, messages
-from turnstream.store.attempts import Hold
+from turnstream.protocol.parts import Part, ended
+from turnstream.store import line, messages, turns
+from turnstream.store.guarded import Write
+from turnstream.store.line import Unfinished
 from turnstream.store.rows import Row
+from turnstream.store.turns import Hold
 from turnstream.turns import reading
 
 WORKER_PATIENCE_S = 3
@@ -35,21 +37,22 @@ async def commit(
     outcome: Outcome,
     parts: list[Part],
     cursor: bytes | None,
+    usage: Sequence[Write] = (),
 ) -> bool:
-    """Store the outcome and offer the conversation's next turn. False if superseded."""
+    """Store the outcome and offer the turns that were behind this one. False if superseded."""
     notify = bool(backend.settings.webhook_url)
-    run = backend.db.transact if notify else backend.db.run
     at = cursor.decode() if cursor else None
-    committed, next_job = await run(attempts.commit, hold, outcome, parts, at, notify=notify)
-    if committed:
-        metrics.TURNS.labels(job.agent, status_of(outcome)).inc()
-        if outcome.usage:
-            metrics.TOKENS.labels(job.agent, "input").inc(max(0, outcome.usage.input))
-            metrics.TOKENS.labels(job.agent, "output").inc(max(0, outcome.usage.output))
-    if next_job:
-        with contextlib.suppress(Unavailable):  # the rescuer will
+    committed = await backend.db.run(turns.commit, hold, outcome, parts, at, usage, notify=notify)
+    if committed is None:
+        return False
+    metrics.TURNS.labels(job.agent, status_of(outcome)).inc()
+    if outcome.usage:
+        metrics.TOKENS.labels(job.agent, "input").inc(max(0, outcome.usage.input))
+        metrics.TOKENS.labels(job.agent, "output").inc(max(0, outcome.usage.output))
+    with contextlib.suppress(Unavailable):  # the rescuer will
+        for next_job in committed.next_jobs:
             await backend.queue.enqueue(next_job)
-    return committed
+    return True
 
 
 async def settle(
@@ -61,7 +64,7 @@ async def settle(
 ) -> bool:
     """End a turn without its worker, keeping what it has streamed. False if someone else did."""
     hold = new_hold(turn_id)
-    turn = await backend.db.run(attempts.seize, hold)
+    turn = await backend.db.run(turns.seize, hold)
     if turn is None:
         return False
     parts, cursor = turn.parts, None
@@ -69,7 +72,7 @@ async def settle(
         _, parts, cursor = await reading.latest(backend, turn)
     if rewrite:
         parts, cursor = rewrite(parts), None
-    outcome = Error(turn.conversation_id, reason, message, turn.usage)
+    outcome, parts = Error(turn.conversation_id, reason, message, turn.usage), ended(parts)
     if not await commit(backend, turn.job, hold, outcome, parts, cursor):
         return False
     await announce(backend, turn.job, outcome, parts, cursor)
@@ -89,11 +92,11 @@ async def announce(
 
 async def mark_and_stop(backend: Backend, turn_id: str) -> None:
     """Record a stop and see it through. Harmless for a turn that has finished."""
-    if marked := await backend.db.run(messages.mark_turn_stopped, turn_id):
+    if marked := await backend.db.run(line.stop_one, turn_id):
         await stop(backend, marked)
 
 
-async def stop(backend: Backend, turn: Row) -> Row | None:
+async def stop(backend: Backend, turn: Unfinished) -> Row | None:
     """See through a stop that `turn` already records. Returns its final row, unless deleted."""
     attended = turn.status == "streaming"
     if attended:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from turnstream.backend import Backend
 from turnstream.ops.retention import remove
 from turnstream.protocol.events import Error
-from turnstream.store import outbox, retention
-from turnstream.store.rows import Row
+from turnstream.store import retention
+from turnstream.store.line import Unfinished
 from turnstream.turns import endings
 
 TURNS_AT_ONCE = 50
@@ -19,17 +19,17 @@ async def erase(backend: Backend, owner: str) -> int:
     await abandon(backend, turns)
     while ids := await backend.db.run(retention.deleted_of, owner):
         await remove(backend, ids)
-    await backend.db.run(outbox.remove_of_owner, owner)
+    await backend.db.run(retention.remove_unattached, owner)
     return count
 
 
-async def abandon(backend: Backend, turns: Sequence[Row]) -> None:
+async def abandon(backend: Backend, turns: Sequence[Unfinished]) -> None:
     """End the viewers and the workers of unfinished turns whose rows are gone, or about to go.
 
     Nothing of these turns is kept, so this does not wait for their workers as a stop does.
     """
 
-    async def announce(turn: Row) -> None:
+    async def announce(turn: Unfinished) -> None:
         await endings.announce(backend, turn.job, Error(turn.conversation_id, "aborted"), [], None)
 
     for start in range(0, len(turns), TURNS_AT_ONCE):

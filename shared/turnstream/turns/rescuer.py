@@ -8,7 +8,7 @@ import logging
 from turnstream.backend import Backend
 from turnstream.errors import Rejected
 from turnstream.runtime.tasks import every
-from turnstream.store import attempts, messages
+from turnstream.store import messages, turns
 from turnstream.turns import endings
 from turnstream.turns.stranded import Stranded
 
@@ -34,9 +34,9 @@ async def _rescue(backend: Backend) -> None:
     redis, patience_s = backend.redis, backend.settings.queue_timeout_s
     if not await redis.call(redis.client.set(f"{redis.prefix}rescue", 1, ex=INTERVAL_S, nx=True)):
         return
-    turns = await backend.db.run(attempts.runnable)
-    for start in range(0, len(turns), BATCH):
-        jobs = [(job, held) for job, held, _ in turns[start : start + BATCH]]
+    runnable = await backend.db.run(turns.runnable)
+    for start in range(0, len(runnable), BATCH):
+        jobs = [(job, held) for job, held, _ in runnable[start : start + BATCH]]
         abandoned = await backend.queue.rescue(jobs, patience_s)
         for turn in await backend.db.run(messages.by_ids, abandoned) if abandoned else ():
             logger.error("turn %s: no worker took it for agent %r", turn.id, turn.agent_id)
@@ -44,6 +44,6 @@ async def _rescue(backend: Backend) -> None:
             started = turn.status == "streaming"
             await endings.settle(backend, turn.id, "interrupted" if started else "error", message)
     # Whoever recorded a stop may have died before it was carried out.
-    for job, held, must_stop in turns:
+    for job, held, must_stop in runnable:
         if must_stop and not (held and await backend.queue.cancel(job)):
             await endings.settle(backend, job.turn_id, "aborted")

@@ -8,7 +8,7 @@ import logging
 import time
 
 from turnstream.backend import Backend
-from turnstream.store import attempts
+from turnstream.store import turns
 from turnstream.turns import endings
 
 logger = logging.getLogger(__name__)
@@ -32,9 +32,9 @@ class Stranded:
 
     async def sweep(self) -> None:
         """Call this in place of each round of the rescuer that Redis has rejected."""
-        turns, now = await self._backend.db.run(attempts.runnable), time.monotonic()
+        runnable, now = await self._backend.db.run(turns.runnable), time.monotonic()
         known = self._seen_at if now - self._swept_at < MENDED_S else {}
-        keys = [(job.turn_id, held) for job, held, _ in turns]
+        keys = [(job.turn_id, held) for job, held, _ in runnable]
         self._seen_at, self._swept_at = {key: known.get(key, now) for key in keys}, now
         settings = self._backend.settings
         for (turn_id, held), seen_at in self._seen_at.items():

@@ -154,7 +154,7 @@ async def test_a_running_turn_is_shown_as_it_stands(local, scripted):
         "updatedAt",
     ]
     prompt, listed = await client.history(stream.session_id)
-    assert list(running) == list(prompt) == keys
+    assert (list(prompt), list(running)) == (keys, [*keys, "parentId"])
     assert running == listed
     assert (running["status"], running["content"]) == ("streaming", "So far")
     assert running["parts"] == [{"type": "text", "text": " So far "}]

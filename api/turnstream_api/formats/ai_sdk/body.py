@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 from turnstream.errors import Refusal
 from turnstream.protocol.parts import Part, TextPart, ToolPart, Wire, is_blank
-from turnstream.store.chats import Placement
-from turnstream.store.submit import Draft
+from turnstream.store.submission import Draft, InChat
 from turnstream_api.formats.fields import MAX_PARTS, File, Name, TurnOptions
 from turnstream_api.http import requests
 
@@ -99,13 +98,13 @@ class ChatRequest(TurnOptions, frozen=True, kw_only=True):
             raise Refusal(400, "prompt_required", "Send `messages` or `message`.")
         return None if posted is None else requests.convert(posted, PostedMessage)
 
-    def placement(self) -> Placement:
+    def placement(self) -> InChat:
         # `WorkflowChatTransport` sends no chat id unless it is told to.
         chat_id = self.id or (self.messages or [{}])[0].get("id")
         if not (isinstance(chat_id, str) and 0 < len(chat_id) <= 256):
             raise requests.invalid("`id` must name the chat.")
         regenerate = self.trigger == "regenerate-message"
-        return Placement(chat_id, regenerate, self.message_id, self.trigger == "submit-message")
+        return InChat(chat_id, regenerate, self.message_id, self.trigger == "submit-message")
 
     def submission_fields(
         self, body: dict[str, Any], prompt: PostedMessage | None

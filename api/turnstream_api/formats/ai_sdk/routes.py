@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query, Request, Response
 
 from turnstream.errors import Refusal
 from turnstream.protocol.entry import UNKNOWN
-from turnstream.store import chats, conversations, messages
+from turnstream.store import conversations, messages
 from turnstream.store.rows import Row
-from turnstream_api import edits, turns
+from turnstream_api import turns
 from turnstream_api.auth.identity import Asker
 from turnstream_api.formats.ai_sdk import encoder as ai_sdk
 from turnstream_api.formats.ai_sdk import replays, ui_messages
@@ -43,11 +43,7 @@ async def send(request: Request, asker: Asker, replica: Here) -> Response:
         submission = requests.submission(
             request, asker, body, place=place, **asked.submission_fields(body, posted)
         )
-        try:
-            turn = await turns.start(replica, submission)
-        except chats.AlreadySent as repeat:
-            turn = repeat.turn
-    await edits.announce_removed(replica, place.removed)
+        turn = await turns.start(replica, submission)
     headers = turn_headers(request, turn)
     if turn.status != "queued":
         return _merged(replica, turn, headers, stops=stops)
@@ -118,8 +114,9 @@ def _fixed(chunks: bytes) -> Response:
 
 
 async def _turn_named(replica: Replica, owner: str, name: str) -> Row | None:
-    if conversation_id := await replica.db.run(chats.find, owner, name):
-        return await replica.db.run(chats.last_turn, owner, conversation_id)
+    if conversation_id := await replica.db.run(conversations.find, owner, name):
+        last = await replica.db.run(messages.page, owner, conversation_id, 1)
+        return last[0] if last and last[0].is_turn else None
     try:
         return await replica.db.run(messages.get_turn, owner, name)
     except Refusal as refusal:
@@ -131,7 +128,7 @@ async def _turn_named(replica: Replica, owner: str, name: str) -> Row | None:
 @router.post("/{chat_id:path}/stop", **documented({204: "Stopped", 404: "`session_not_found`"}))
 async def stop(chat_id: str, asker: Asker, replica: Here) -> Response:
     """Stop the chat's unfinished turns. Their streams end with all that was stored."""
-    if not (conversation_id := await replica.db.run(chats.find, asker.owner, chat_id)):
+    if not (conversation_id := await replica.db.run(conversations.find, asker.owner, chat_id)):
         raise conversations.not_found(chat_id)
     await turns.stop_all(replica, asker.owner, conversation_id)
     return Response(status_code=204)
@@ -147,10 +144,8 @@ async def history(
 
     A chat that has not been used yet is empty.
     """
-    count, before = paging.rows_to_read(limit), paging.read_cursor(cursor, Position)
+    count, before = paging.capped(limit), paging.read_cursor(cursor, Position)
     rows: list[Row] = []
-    if conversation_id := await replica.db.run(chats.find, asker.owner, chat_id):
+    if conversation_id := await replica.db.run(conversations.find, asker.owner, chat_id):
         rows = await replica.db.run(messages.page, asker.owner, conversation_id, count, before)
-    page = paging.page(rows, limit, lambda row: row.position, ui_messages.message)
-    page.items.reverse()
-    return json(page)
+    return json(paging.of_branch([ui_messages.message(row) for row in reversed(rows)], rows))

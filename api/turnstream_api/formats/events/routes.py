@@ -1,7 +1,8 @@
-"""`/turn`: start a turn, follow it, stop it, and answer its approvals."""
+"""`/turn`: start a turn, follow it, stop it, retry it, and answer its approvals."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
@@ -10,10 +11,11 @@ from turnstream.protocol.message import Message
 from turnstream.protocol.parts import Wire, final_text
 from turnstream.store import messages
 from turnstream.store.rows import Row
+from turnstream.store.submission import IfBusy, Replacing, Retrying
 from turnstream_api import turns
 from turnstream_api.auth.identity import Asker, Identity
 from turnstream_api.formats.events.encoder import EventEncoder
-from turnstream_api.formats.fields import PromptOptions
+from turnstream_api.formats.fields import Name, PromptOptions
 from turnstream_api.http import requests
 from turnstream_api.http.openapi import START_REFUSALS, documented
 from turnstream_api.http.responses import json, turn_headers
@@ -30,9 +32,17 @@ EVENTS = (
 
 
 class TurnRequest(PromptOptions, frozen=True, kw_only=True):
-    prompt: str
+    prompt: str | None = None
+    """Required, unless `replaces` names a reply."""
     session_id: str | None = None
     reuse_prompt: bool = False
+    replaces: Name | None = None
+    """A prompt to edit, or a reply to regenerate. The old version stays, on its own branch."""
+
+
+class RetryRequest(Wire, frozen=True):
+    if_busy: IfBusy | None = None
+    on_disconnect: Literal["continue", "stop"] | None = None
 
 
 class Started(Wire, frozen=True):
@@ -61,15 +71,22 @@ def _events_of(turn: Row) -> Callable[[bytes], EventEncoder]:
 async def _start(request: Request, asker: Identity, replica: Replica) -> tuple[Row, bool]:
     """The turn, and whether a disconnect stops it. The body is let go before the long wait."""
     async with requests.json_body(request, asker) as body:
-        requests.require_text(body, "prompt", "prompt_required")
+        if not body.get("replaces") or body.get("prompt") is not None:
+            requests.require_text(body, "prompt", "prompt_required")
         asked, cursor = requests.convert(body, TurnRequest), requests.cursor_of(request)
+        fields = asked.submission_fields(asked.prompt or "", "reject")
+        if asked.prompt is None:
+            if asked.files:
+                raise requests.invalid("`files` go with a `prompt`.")
+            fields["drafts"] = []
         submission = requests.submission(
             request,
             asker,
             body,
             conversation_id=asked.session_id or None,
             reuse_prompt=asked.reuse_prompt,
-            **asked.submission_fields(asked.prompt, "reject"),
+            place=Replacing(asked.replaces, asked.files is None) if asked.replaces else None,
+            **fields,
         )
         turn = await turns.start(replica, submission, cursor and cursor.turn_id)
         return turn, asked.on_disconnect == "stop"
@@ -90,7 +107,35 @@ async def start_turn(request: Request, asker: Asker, replica: Here) -> Response:
 
     Streams it if `Accept` names `text/event-stream`. Otherwise waits for the whole answer.
     """
-    turn, stops = await _start(request, asker, replica)
+    return await _answer(request, replica, *await _start(request, asker, replica))
+
+
+@router.post(
+    "/turn/{turn_id}/retry",
+    **documented(
+        {200: Answer, 202: Started, 500: Answer}
+        | START_REFUSALS
+        | {404: "`turn_not_found`", 409: "`not_retryable`, `turn_in_progress`"},
+        body=RetryRequest,
+        stream=EVENTS,
+        headers=["Idempotency-Key", "Last-Event-ID", "Prefer"],
+    ),
+)
+async def retry_turn(turn_id: str, request: Request, asker: Asker, replica: Here) -> Response:
+    """Add a version of a failed or interrupted reply, which goes on from its last finished step.
+
+    It answers as `POST /turn` does.
+    """
+    async with requests.json_body(request, asker) as body:
+        asked, cursor = requests.convert(body, RetryRequest), requests.cursor_of(request)
+        submission = requests.submission(
+            request, asker, body, place=Retrying(turn_id), if_busy=asked.if_busy or "reject"
+        )
+    turn = await turns.start(replica, submission, cursor and cursor.turn_id)
+    return await _answer(request, replica, turn, asked.on_disconnect == "stop")
+
+
+async def _answer(request: Request, replica: Replica, turn: Row, stops: bool) -> Response:
     headers, cursor = turn_headers(request, turn), requests.cursor_of(request)
 
     if requests.wants_stream(request):
@@ -131,14 +176,14 @@ async def get_turn(turn_id: str, request: Request, asker: Asker, replica: Here) 
     if requests.wants_stream(request):
         return await or_come_back(stream)
     turn = await replica.db.run(messages.get_turn, asker.owner, turn_id)
-    return json((await turns.as_it_stands(replica, turn)).message())
+    return json(await turns.shown(replica, await turns.as_it_stands(replica, turn)))
 
 
 @router.post("/turn/{turn_id}/stop", **documented({200: Message, 404: "`turn_not_found`"}))
 async def stop_turn(turn_id: str, asker: Asker, replica: Here) -> Response:
     """Stop the turn and answer with its committed message. Harmless twice or late."""
     turn = await replica.db.run(messages.get_turn, asker.owner, turn_id)
-    return json((await turns.stop(replica, turn)).message())
+    return json(await turns.shown(replica, await turns.stop(replica, turn)))
 
 
 @router.post(
@@ -160,4 +205,5 @@ async def answer_approval(
     """Allow or deny a tool call. The turn goes on at once."""
     decision = await requests.small_body(request, asker, Decision)
     turn = await replica.db.run(messages.get_turn, asker.owner, turn_id)
-    return json((await turns.answer_approval(replica, turn, call_id, decision.approved)).message())
+    turn = await turns.answer_approval(replica, turn, call_id, decision.approved)
+    return json(await turns.shown(replica, turn))

@@ -11,7 +11,7 @@ from turnstream.errors import Refusal
 from turnstream.protocol.events import Event, Text, Thinking, ToolPreview, ToolUse
 from turnstream.protocol.fold import fold
 from turnstream.protocol.parts import FilePart, Part, TextPart, is_blank, text_of
-from turnstream.store.submit import Draft
+from turnstream.store.submission import Draft
 from turnstream.text import UnfitJson, check_structure, from_json
 from turnstream_api.formats.fields import MAX_PARTS, File, Name
 from turnstream_api.formats.openai.objects import HONOURED

@@ -1,7 +1,6 @@
 """`/v1/responses`: the OpenAI SDKs."""
 
 from collections.abc import Callable, Coroutine
-from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -10,8 +9,9 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from turnstream.errors import Refusal
-from turnstream.store import branches, messages
+from turnstream.store import messages
 from turnstream.store.rows import Row
+from turnstream.store.submission import After
 from turnstream_api import turns
 from turnstream_api.auth.identity import Asker, Identity
 from turnstream_api.formats.openai import body as bodies
@@ -69,10 +69,8 @@ router = APIRouter(prefix="/v1/responses", tags=["OpenAI"], route_class=RouteWit
 async def _start(request: Request, asker: Identity, replica: Replica) -> tuple[Row, Json, bool]:
     """The turn, its notes, and whether to stream it. The body is let go before the long wait."""
     async with requests.json_body(request, asker) as body:
-        asked, place = bodies.read(body), None
-        if previous := asked.previous_response_id:
-            depth = replica.settings.history_messages
-            place = partial(branches.after, turn_id=previous, depth=depth)
+        asked = bodies.read(body)
+        place = After(asked.previous_response_id) if asked.previous_response_id else None
         submission = requests.submission(
             request, asker, body, place=place, **asked.submission_fields()
         )
@@ -110,7 +108,7 @@ async def retrieve_response(
     starting_after: Annotated[int, Query(ge=-1, le=LAST_NUMBER)] = -1,
 ) -> Response:
     """Any turn, as it stands or as a stream."""
-    turn, notes = await replica.db.run(branches.turn_with_notes, asker.owner, response_id)
+    turn, notes = await replica.db.run(messages.get_turn_with_notes, asker.owner, response_id)
     if stream:
         return streams.EventStream(replica, turn, ResponsesEncoder(turn, notes, starting_after))
     return json(objects.stored(await turns.as_it_stands(replica, turn), notes))
@@ -119,5 +117,5 @@ async def retrieve_response(
 @router.post("/{response_id}/cancel", **documented({200: Json}))
 async def cancel_response(response_id: str, asker: Asker, replica: Here) -> Response:
     """Stop the turn and answer with what was committed. Harmless twice or late."""
-    turn, notes = await replica.db.run(branches.turn_with_notes, asker.owner, response_id)
+    turn, notes = await replica.db.run(messages.get_turn_with_notes, asker.owner, response_id)
     return json(objects.stored(await turns.stop(replica, turn), notes))

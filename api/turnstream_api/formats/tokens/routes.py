@@ -82,8 +82,7 @@ async def resume_stream(
             if not (turn and turn.conversation_id == conversation_id and turn.is_turn):
                 raise Refusal(400, "invalid_cursor", "The cursor is not of this conversation.")
             return _stream(request, replica, turn)
-        rows = await replica.db.run(messages.unfinished, asker.owner, conversation_id)
-        rows.sort(key=lambda row: row.stop is not None)
-        return _stream(request, replica, rows[0]) if rows else Response(status_code=204)
+        turn = await replica.db.run(messages.running_turn, asker.owner, conversation_id)
+        return _stream(request, replica, turn) if turn else Response(status_code=204)
 
     return await or_come_back(stream)
