@@ -64,6 +64,7 @@ class TurnLog:
         self._encoded: list[bytes] = []
         self._pending: list[Event] = []
         self._mergeable = False
+        self._kinds_begun: set[type] = set()
         self._scheduled = self._in_flight = self._broken = self._closed = False
         self._written = False
         self._opening_encoded = self._opening_in_flight = self._opening_refused = False
@@ -112,6 +113,9 @@ class TurnLog:
             self._pending.append(event)
             self._mergeable = False
         self._schedule()
+        if type(event) not in self._kinds_begun:  # such as the first token of the answer
+            self._kinds_begun.add(type(event))
+            self._writer.hurry(self)
 
     async def close(self, outcome: Outcome | None = None) -> None:
         """Send what is left, and the outcome if there is one. Never raises for an outage."""
@@ -135,6 +139,7 @@ class TurnLog:
         """Wait until Redis has answered for everything appended so far."""
         if self._scheduled or self._in_flight:
             self._drained = asyncio.get_running_loop().create_future()
+            self._writer.hurry(self)
             await self._drained
         else:
             await asyncio.sleep(0)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 
 from turnstream.backend import Backend
@@ -11,8 +12,9 @@ from turnstream.runtime.tasks import Tasks, background, every
 from turnstream_worker.holds import Holds
 from turnstream_worker.turn_log import Flush, TurnLog
 
-LINGER_PER_TURN_S = 40e-6
-MAX_LINGER_S = 0.005
+LINGER_PER_TURN_S = 150e-6
+MAX_LINGER_S = 0.025
+SHORTEST_TIMER_S = 0.001
 MAX_FLUSH_BYTES = 2**20
 COUNT_EVERY_BYTES = 16 * 1024
 """A running turn's log is counted against the budget in steps of this size."""
@@ -20,7 +22,12 @@ SETTLE_S = 0.5
 
 
 class Writer:
-    """An idle writer flushes at once. A busy one lingers, so that each flush carries more."""
+    """Flushes at once when idle, and lingers between flushes when it has many turns.
+
+    While it lingers, a turn's deltas merge into one entry. From here to the viewer's socket, an
+    entry costs nearly the same however many tokens it has. A log that someone is waiting for, as
+    at a turn's first token and at its end, can `hurry`: it is then flushed ahead of the others.
+    """
 
     def __init__(self, backend: Backend, tasks: Tasks) -> None:
         self.tasks = tasks
@@ -28,8 +35,12 @@ class Writer:
         self._log = backend.log
         self._budget = LogBudget(backend.redis, backend.log, backend.settings)
         self._open: dict[bytes, TurnLog] = {}
-        self._dirty: list[TurnLog] = []
-        self._wanted = asyncio.Event()
+        self._dirty: dict[TurnLog, None] = {}
+        """The logs that have entries to flush, in the order in which they asked."""
+        self._hurried: dict[TurnLog, None] = {}
+        self._emptied_at = -math.inf
+        """When a flush last left no log behind. The linger is counted from then."""
+        self._wake = asyncio.Event()
 
     def add(self, log: TurnLog) -> None:
         self._open[log.turn] = log
@@ -41,35 +52,52 @@ class Writer:
 
     def schedule(self, log: TurnLog) -> None:
         if not self._dirty:
-            self._wanted.set()
-        self._dirty.append(log)
+            self._wake.set()
+        self._dirty[log] = None
+
+    def hurry(self, log: TurnLog) -> None:
+        """Flush a scheduled log without lingering."""
+        if log in self._dirty:
+            self._hurried[log] = None
+            self._wake.set()
 
     async def discard(self, log: TurnLog) -> None:
-        with contextlib.suppress(Unavailable):  # its next opening is refused, and asks again
+        with contextlib.suppress(Unavailable):  # it is called again at the next refusal
             await self._log.delete([log.turn.decode()])
 
     async def run(self) -> None:
         asks = self._log.hear_asks_to_restate(self._restate)
         async with background(asks, every(SETTLE_S, self._budget.settle)):
             while True:
-                await self._wanted.wait()
-                began = time.monotonic()
-                await self._flush()
+                await self._flush(self._take(await self._next_due()))
                 if self._budget.unsettled_bytes > MAX_FLUSH_BYTES:
                     await self._budget.settle()
-                linger_s = min(len(self._open) * LINGER_PER_TURN_S, MAX_LINGER_S)
-                if (left_s := began + linger_s - time.monotonic()) > 0.001:
-                    await asyncio.sleep(left_s)
+
+    async def _next_due(self) -> list[TurnLog]:
+        """Wait until some logs are due: all of them after the linger, or else the hurried ones."""
+        while True:
+            linger_s = min(len(self._open) * LINGER_PER_TURN_S, MAX_LINGER_S)
+            left_s = self._emptied_at + linger_s - time.monotonic()
+            if self._dirty and left_s < SHORTEST_TIMER_S:
+                return list(self._dirty)
+            if self._hurried:
+                return list(self._hurried)
+            self._wake.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(left_s if self._dirty else None):
+                    await self._wake.wait()
 
     def _restate(self, turn: bytes) -> None:
         if log := self._open.get(turn):
             log.restate()
 
-    async def _flush(self) -> None:
-        batch, lines, size = [], [], 0
-        for log in self._dirty:
-            batch.append(log)
-            lines.append(taken := log.take())
+    def _take(self, logs: list[TurnLog]) -> dict[TurnLog, bytes]:
+        """The lines of as many of these logs as fit in one flush."""
+        batch, size = {}, 0
+        for log in logs:
+            del self._dirty[log]
+            self._hurried.pop(log, None)
+            batch[log] = taken = log.take()
             size += len(taken)
             log.uncounted_bytes += len(taken)
             if log.uncounted_bytes > COUNT_EVERY_BYTES:
@@ -77,11 +105,13 @@ class Writer:
                 log.uncounted_bytes = 0
             if size > MAX_FLUSH_BYTES:
                 break
-        del self._dirty[: len(batch)]
         if not self._dirty:
-            self._wanted.clear()
+            self._emptied_at = time.monotonic()
+        return batch
+
+    async def _flush(self, batch: dict[TurnLog, bytes]) -> None:
         try:
-            refused = await self._log.append(b"".join(lines))
+            refused = await self._log.append(b"".join(batch.values()))
         except Unavailable:
             for log in batch:
                 log.flushed(Flush.UNKNOWN)
