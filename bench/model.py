@@ -24,6 +24,7 @@ _TEXT = _DELTA % (b'{"content":"[%d:%d] %b"}', b"null")
 _USAGE = _FRAME % (
     b'"choices":[],"usage":{"prompt_tokens":9,"completion_tokens":%d,"total_tokens":%d}'
 )
+_ERROR = b'data: {"error":{"message":"The script says to fail."}}\n\n'
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
 
 
@@ -41,6 +42,8 @@ class Script(msgspec.Struct, frozen=True):
     non_latin: int = 0
     tag: int = 0
     """Tells this call from others in `Model.calls`."""
+    fail: int = 0
+    """End with an error after the tokens."""
 
     def __str__(self) -> str:
         return " ".join(f"{k}={v}" for k, v in msgspec.structs.asdict(self).items())
@@ -144,7 +147,10 @@ class Call(asyncio.Protocol):
 
     def _answer(self, messages: list[dict[str, Any]]) -> None:
         prompt_at = max(at for at, message in enumerate(messages) if message["role"] == "user")
-        self.script = Script.parse(str(messages[prompt_at]["content"]))
+        prompt = messages[prompt_at]["content"]
+        if not isinstance(prompt, str):
+            prompt = " ".join(part.get("text", "") for part in prompt)
+        self.script = Script.parse(prompt)
         self._sent, self._suffix = 0, NON_LATIN.encode() * self.script.non_latin
         self._write(_HEAD)
         self._send(_DELTA % (b'{"role":"assistant","content":""}', b"null"))
@@ -183,7 +189,8 @@ class Call(asyncio.Protocol):
     def finish(self, reason: bytes = b'"stop"') -> None:
         self._model.calls.discard(self)
         usage = _USAGE % (self._sent, self._sent + 9)
-        self._send(_DELTA % (b"{}", reason) + usage + b"data: [DONE]\n\n")
+        ending = _DELTA % (b"{}", reason) + usage + b"data: [DONE]\n\n"
+        self._send(_ERROR if self.script.fail else ending)
         self._send(b"")
 
     def _send(self, data: bytes) -> None:

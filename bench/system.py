@@ -1,8 +1,10 @@
 """A running system under test."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import psutil
 
@@ -36,6 +38,16 @@ class System:
             with contextlib.suppress(psutil.NoSuchProcess):
                 held[role] += member.memory_full_info().pss
         return held
+
+    def peak_bytes(self) -> dict[str, int]:
+        """The largest resident size that any one process of each role has had."""
+        peaks = dict.fromkeys(self.parts, 0)
+        for role, member in self._members():
+            with contextlib.suppress(OSError):
+                status = Path(f"/proc/{member.pid}/status").read_text()
+                for kilobytes in re.findall(r"VmHWM:\s*(\d+)", status):
+                    peaks[role] = max(peaks[role], 1024 * int(kilobytes))
+        return peaks
 
     def _members(self) -> Iterator[tuple[str, psutil.Process]]:
         for role, processes in self.parts.items():

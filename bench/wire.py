@@ -23,14 +23,21 @@ Ask = Callable[[Script, int], bytes]
 
 def request(line: str, *headers: str, body: Any = None, owner: int = 0, bearer: str = "") -> bytes:
     """It carries the owner's API key, unless it is given another `bearer` token."""
-    bearer = bearer or f"bench-key-{owner}"
     content = b"" if body is None else msgspec.json.encode(body)
+    return _message(line, bearer or f"bench-key-{owner}", "application/json", content, *headers)
+
+
+def upload(data: bytes, media_type: str) -> bytes:
+    return _message("POST /api/files", "bench-key-0", media_type, data)
+
+
+def _message(line: str, bearer: str, media_type: str, content: bytes, *headers: str) -> bytes:
     head = [
         f"{line} HTTP/1.1",
         "host: localhost",
         "connection: close",
         f"authorization: Bearer {bearer}",
-        "content-type: application/json",
+        f"content-type: {media_type}",
         f"content-length: {len(content)}",
         *headers,
     ]

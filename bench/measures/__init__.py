@@ -1,6 +1,7 @@
 """A measure is an async generator that does one run and yields its figures."""
 
 from bench.measures import (
+    branches,
     capacity,
     encodings,
     growth,
@@ -8,7 +9,9 @@ from bench.measures import (
     storage,
     turns,
     viewers,
+    waiting,
     working_day,
+    writes,
 )
 
 _PEERS = {
@@ -28,6 +31,9 @@ _LIMITS = {
     "takeover": recovery.takeover,
     "stop": recovery.stop,
     "database": storage.database,
+    "branches": branches.branches,
+    "writes": writes.writes,
+    "waiting": waiting.waiting,
 }
 _CORNERS = {
     "curve": capacity.curve,

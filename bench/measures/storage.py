@@ -6,27 +6,12 @@ import time
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from bench import systems, wire
+from bench import stored, systems, wire
 from bench.lab import Lab
 from bench.model import Script
 from bench.results import Figure
 from bench.system import System
 
-CONVERSATIONS = """
-INSERT INTO turnstream_conversations
-    (id, owner, title, folded_title, last_position, created_at, updated_at)
-SELECT '{name}-' || n, {owner}, 'Topic ' || md5(n::text), 'topic ' || md5(n::text), {length},
-    now() - n * interval '1 minute', now() - n * interval '1 minute'
-FROM generate_series(1, {count}) n;
-
-INSERT INTO turnstream_messages
-    (id, conversation_id, position, owner, role, parts, status, created_at, updated_at)
-SELECT '{name}-' || n || '-' || at, '{name}-' || n, at, {owner},
-    (ARRAY['assistant', 'user'])[at % 2 + 1],
-    '[{{"type":"text","text":"' || repeat('Some ordinary words. ', 10) || '"}}]', 'complete',
-    now(), now()
-FROM generate_series(1, {count}) n, generate_series(1, {length}) at;
-"""
 SMALL, LARGE = "small", "large"
 
 
@@ -53,20 +38,14 @@ async def _filled(lab: Lab, size: str) -> str:
         url = lab.postgres.new_database()
         async with systems.turnstream(lab, database_url=url, warm_turns=1):
             pass  # which migrates it
-        fills = [
-            {"name": c.name, "owner": f"'owner{c.owner}'", "count": c.conversations}
-            | {"length": c.length}
-            for c in _cases(lab)
-            if c.database == size
+        chats = [
+            stored.Chats(case.name, f"'owner{case.owner}'", case.conversations, case.length)
+            for case in _cases(lab)
+            if case.database == size
         ]
         if size == LARGE:
-            others = {"name": "other", "owner": "'other' || n % 500", "length": 20}
-            fills.append(others | {"count": lab.size(44_250, 100)})
-        for fill in fills:
-            unchecked = "SET session_replication_role = replica;"  # skips the foreign keys
-            lab.postgres.sql(unchecked + CONVERSATIONS.format(**fill), url)
-        for statement in "VACUUM ANALYZE", "CHECKPOINT":
-            lab.postgres.sql(statement, url)
+            chats.append(stored.Chats("other", "'other' || n % 500", lab.size(44_250, 100), 20))
+        stored.insert(lab.postgres, url, chats)
         lab.kept[size] = url
     return lab.kept[size]
 
