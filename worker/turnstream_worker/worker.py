@@ -1,19 +1,12 @@
-"""An arq worker that holds leases on its jobs and picks up new ones at once.
-
-arq's job format and `run_job` are kept. Its polling loop and its way of finishing are replaced.
-"""
+"""A worker claims jobs while it has room, keeps their leases, and runs an attempt for each."""
 
 import asyncio
 import contextlib
 import logging
-import sys
 import time
 from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any
-
-import arq
-import msgspec
 
 from turnstream import Agent
 from turnstream.backend import Backend
@@ -22,14 +15,13 @@ from turnstream.ops import metrics
 from turnstream.ops.operator_log import current_turn
 from turnstream.protocol.jobs import Job
 from turnstream.protocol.message import new_id
-from turnstream.redis.client import FAILURES, TIMEOUT_S
-from turnstream.redis.queue import CANCEL_CHANNEL, FUNCTION
+from turnstream.redis.client import TIMEOUT_S
+from turnstream.redis.queue import CANCEL_CHANNEL, arq_jobs
 from turnstream.runtime import threads
 from turnstream.runtime.outage import retry_outages
 from turnstream.runtime.tasks import Tasks, turn_tasks
 from turnstream.store import messages, turns
 from turnstream.store.turns import Claim
-from turnstream.text import to_json
 from turnstream.turns import endings, stranded
 from turnstream.turns.machine import Ending
 from turnstream_worker.attempt import Attempt
@@ -58,22 +50,11 @@ _NO_CRASH, _ANY_CRASHES = 1, 2**30
 class _Held:
     attempt: Attempt
     tasks: Tasks
-    start_limit: asyncio.Timeout
-    """arq reads the job from Redis with no time limit of its own."""
     again: bool = False
 
 
-class Worker(arq.Worker):
+class Worker:
     def __init__(self, backend: Backend, agents: Mapping[str, Agent]) -> None:
-        super().__init__(
-            [arq.func(self._run_turn, name=FUNCTION, max_tries=sys.maxsize)],
-            redis_pool=backend.redis.client,
-            handle_signals=False,
-            job_timeout=None,  # type: ignore[arg-type]
-            keep_result=0,
-            job_serializer=to_json,
-            job_deserializer=msgspec.json.decode,
-        )
         self.id = new_id()
         self.agents = agents
         self.running = 0
@@ -81,6 +62,7 @@ class Worker(arq.Worker):
         metrics.RUNNING.set_function(lambda: self.running)
         self._backend = backend
         self._tasks = Tasks()
+        self._runner = arq_jobs.Runner(backend.redis, self._run_turn)
         self._writer = Writer(backend, self._tasks)
         self._leases = Leases(backend, self.id, self._on_renewal)
         self._suspects = Suspects(backend.queue, backend.settings.queue_timeout_s)
@@ -167,7 +149,7 @@ class Worker(arq.Worker):
         attempt = Attempt(self._backend, self._writer, tasks, agent, job, lapsed)
         self._slots.take(job.owner_tag)
         # Listed before the SQL claim, so a stop is on the claimed row or is heard here.
-        self._held[job.turn_id] = held = _Held(attempt, tasks, asyncio.timeout(TIMEOUT_S))
+        self._held[job.turn_id] = held = _Held(attempt, tasks)
         self._leases.add(job)
         self._tasks.start(self._run_job(held))
 
@@ -178,8 +160,10 @@ class Worker(arq.Worker):
         self.running += 1
         try:
             try:
-                async with held.start_limit:
-                    await self.run_job(job.turn_id, 0)
+                await self._runner.run(job.turn_id)
+            except Rejected:  # as each new claim of it would be
+                await stranded.fail(self._backend, job.turn_id)
+                return
             finally:
                 # Before it goes back to its queue, from where it may be ours again at once.
                 del self._held[job.turn_id]
@@ -187,18 +171,13 @@ class Worker(arq.Worker):
             await self._backend.queue.finish(self.id, job, again=held.again)
         except Unavailable:
             pass  # the lease lapses, and the job is claimed anew
-        except FAILURES as error:  # the same, from one of arq's own commands
-            if isinstance(self._backend.redis.report(error, "the start of a job"), Rejected):
-                await stranded.fail(self._backend, job.turn_id)  # each new claim would meet it too
         finally:
             self.running -= 1
             self._turn_left.set()
             await self._slots.release(job, held.tasks)
 
-    async def _run_turn(self, ctx: dict[Any, Any], *_: Any, **__: Any) -> None:
-        turn_id = ctx["job_id"]
+    async def _run_turn(self, turn_id: str) -> None:
         held = self._held[turn_id]
-        held.start_limit.reschedule(None)
         try:
             await self._claim_and_run(held)
         except Exception:
@@ -244,11 +223,6 @@ class Worker(arq.Worker):
     async def _run_claimed(self, held: _Held, claim: Claim) -> None:
         threads.current_owner.set(claim.owner)
         held.again = await held.attempt.run(claim, self._memory)
-
-    async def finish_job(self, *_: Any, **__: Any) -> None:
-        """`_run_job` gives up the lease, however the job ended."""
-
-    finish_failed_job = finish_job
 
     def _on_cancel(self, turn: bytes) -> None:
         if held := self._held.get(turn.decode()):

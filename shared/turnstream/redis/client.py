@@ -8,8 +8,8 @@ from importlib.resources import files
 from typing import Any, TypeVar
 
 import hiredis
-from arq import ArqRedis
 from redis.asyncio import Connection, SSLConnection, UnixDomainSocketConnection
+from redis.asyncio import Redis as Client
 from redis.exceptions import (
     AuthenticationError,
     DataError,
@@ -55,7 +55,7 @@ class Redis:
     def __init__(self, settings: Settings) -> None:
         self.prefix = settings.redis_prefix
         self._pool = _make_pool(settings.redis_url)
-        self.client = ArqRedis(self._pool)
+        self.client = Client(connection_pool=self._pool)
         self._outage = Outage("Redis")
 
     async def call(

@@ -7,14 +7,11 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from arq.jobs import serialize_job
-
 from turnstream.protocol.jobs import Job
 from turnstream.redis.client import TIMEOUT_S, Redis, Script
+from turnstream.redis.queue import arq_jobs
 from turnstream.runtime import shares
-from turnstream.text import to_json
 
-FUNCTION = "run_turn"
 CANCEL_CHANNEL = "cancel"
 HANDICAP_MS = 1000
 """A new turn is queued as if it had come this much later for each of its owner's active turns."""
@@ -28,13 +25,9 @@ _CANCEL = Script("queue/jobs", "queue/cancel")
 _RESCUE = Script("queue/jobs", "queue/rescue")
 
 
-def _payload(job: Job) -> bytes:
-    return serialize_job(FUNCTION, (job.turn_id,), {}, None, 0, serializer=to_json)
-
-
 def job_line(job: Job) -> bytes:
     """All that a script needs to make the job again, if Redis has lost it."""
-    return b"%b %b\n" % (" ".join(job).encode(), _payload(job))
+    return b"%b %b\n" % (" ".join(job).encode(), arq_jobs.encode(job.turn_id))
 
 
 class Room(NamedTuple):
@@ -59,7 +52,7 @@ class Queue:
         `backlog` is the owner's other active turns.
         """
         length, in_time = await self._redis.run(
-            _ENQUEUE, *job, _payload(job), backlog * HANDICAP_MS, follower, ttl_ms
+            _ENQUEUE, *job, arq_jobs.encode(job.turn_id), backlog * HANDICAP_MS, follower, ttl_ms
         )
         return length, bool(in_time)
 
