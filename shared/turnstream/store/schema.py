@@ -206,6 +206,7 @@ workers = sa.Table(
     sa.Column("alive", sa.Boolean, nullable=False),
     sa.Column("started_at", Time, nullable=False),
     sa.Column("seen_at", Time, nullable=False),
+    sa.Column("schema_version", sa.Text, nullable=False),  # the latest that its code knows
 )
 
 outbox = sa.Table(

@@ -6,6 +6,7 @@ import msgspec
 import sqlalchemy as sa
 
 from turnstream.store.database import upsert
+from turnstream.store.migrate import LATEST
 from turnstream.store.schema import now, workers
 
 HEARTBEAT_S = 5
@@ -29,7 +30,7 @@ class WorkerRow(msgspec.Struct, frozen=True):
 
 
 def announce(db: sa.Connection, worker: WorkerRow) -> None:
-    values = msgspec.structs.asdict(worker)
+    values = msgspec.structs.asdict(worker) | {"schema_version": LATEST}
     insert = upsert(db.dialect, workers).values(values)
     db.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))
     db.execute(workers.delete().where(workers.c.seen_at < worker.seen_at - REMEMBERED))
@@ -41,5 +42,7 @@ def forget_all(db: sa.Connection) -> None:
 
 def known(db: sa.Connection) -> list[WorkerRow]:
     """Those that are up come first, then the most recently started."""
-    rows = [WorkerRow(**row._mapping) for row in db.execute(workers.select())]
+    # Only these columns, because `turnstream migrate` reads them on an older schema.
+    query = sa.select(*(workers.c[name] for name in WorkerRow.__struct_fields__))
+    rows = [WorkerRow(*row) for row in db.execute(query)]
     return sorted(rows, key=lambda worker: (worker.is_up, worker.started_at), reverse=True)

@@ -1,14 +1,29 @@
-"""Split the message row into messages, turns, steps, inputs, files and usage."""
+"""Split the message row into messages, turns, steps, inputs, files and usage.
+
+The messages table is changed in place, so that a host app's foreign keys to it, and its grants,
+stay as they are. Version 0.1.0 cannot run on the result.
+"""
 
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
 
+from turnstream.errors import SetupError
+from turnstream.store.migrations.progress import Progress
+from turnstream.store.migrations.split_0002 import rows
+
 revision = "0002"
 down_revision = "0001"
 
 TIME = sa.DateTime(timezone=True)
+MESSAGES = "turnstream_messages"
+# Long ones first, because SQLite writes the whole table again for each column that it drops.
+MOVED_COLUMNS = (
+    *("request", "checkpoint", "usage", "request_hash", "idempotency_key", "error_message"),
+    *("holder", "cursor", "stop_reason", "old_status", "stop", "unfinished", "followed"),
+    *("attempt", "crashes", "spent_s"),
+)
 
 
 def required(kind: Any, *names: str) -> list[sa.Column[Any]]:
@@ -43,33 +58,82 @@ def index(table: str, name: str, columns: str, where: Any = None, unique: bool =
 
 
 def upgrade() -> None:
-    op.drop_table("turnstream_tool_calls")
-    op.drop_table("turnstream_messages")
+    db = op.get_bind()
+    add_columns()
+    if db.dialect.name == "postgresql":
+        try_dropping_old(db)
     create_tables()
+    progress = rows.split(db)
+    drop_old(progress)
+    progress.say("Building the indexes.")
     create_indexes()
+    shut_out_old_workers()
+    if db.dialect.name == "postgresql" and progress.total:
+        for table in ("conversations", "messages", "turns", "steps", "inputs", "files"):
+            op.execute(f"ANALYZE turnstream_{table}")
+
+
+def add_columns() -> None:
+    # On PostgreSQL this takes the locks that keep every other process out until the commit.
+    for column in (
+        *optional(sa.Text, "head_id", "first_agent_id", "metadata"),
+        *optional(TIME, "read_at"),
+    ):
+        op.add_column("turnstream_conversations", column)
+    op.drop_index(f"{MESSAGES}_unfinished")
+    op.drop_index(f"{MESSAGES}_idempotency")
+    # SQLite cannot make a column optional, so `status` is replaced.
+    op.execute(f"ALTER TABLE {MESSAGES} RENAME COLUMN status TO old_status")
+    for column in (
+        *optional(sa.Text, "parent_id", "status", "metadata"),
+        *counts("parts_bytes", "files_bytes"),
+    ):
+        op.add_column(MESSAGES, column)
+    op.add_column("turnstream_tool_calls", *flags("unanswered"))
+
+
+def drop_old(progress: Progress) -> None:
+    op.drop_table("turnstream_tool_calls")
+    for number, name in enumerate(MOVED_COLUMNS, 1):
+        op.drop_column(MESSAGES, name)
+        progress.say_at_times(f"Removed {number} of {len(MOVED_COLUMNS)} old columns.")
+
+
+def try_dropping_old(db: sa.Connection) -> None:
+    """Learn of a host app's view on an old column now, and not after all the rows have moved."""
+    op.execute("SAVEPOINT trial")
+    try:
+        drop_old(Progress(0))
+    except sa.exc.DBAPIError as error:
+        cause: Any = error.orig and error.orig.__cause__
+        if getattr(cause, "sqlstate", None) != "2BP01":
+            raise
+        users = "; ".join(cause.detail.replace("old_status", "status").splitlines())
+        raise SetupError(
+            f"This upgrade removes what another object uses: {users}. Drop that, and migrate again."
+        ) from None
+    op.execute("ROLLBACK TO SAVEPOINT trial")
+    op.execute("RELEASE SAVEPOINT trial")
+
+
+def shut_out_old_workers() -> None:
+    """Add a required column, so that a 0.1.0 worker exits when it first announces itself.
+
+    SQLite adds such a column only to an empty table. The rows are put back, because they name the
+    agents that turns may ask for until new workers have started.
+    """
+    names = "id, host, agents, started_at, seen_at"
+    op.execute(f"CREATE TABLE turnstream_old_workers AS SELECT {names} FROM turnstream_workers")
+    op.execute("DELETE FROM turnstream_workers")
+    op.add_column("turnstream_workers", *required(sa.Text, "schema_version"))
+    op.execute(
+        f"INSERT INTO turnstream_workers ({names}, running, alive, schema_version)"
+        f" SELECT {names}, 0, FALSE, '0001' FROM turnstream_old_workers"
+    )
+    op.drop_table("turnstream_old_workers")
 
 
 def create_tables() -> None:
-    for column in (
-        *optional(sa.Text, "head_id", "first_agent_id"),
-        *optional(TIME, "read_at"),
-        *optional(sa.Text, "metadata"),
-    ):
-        op.add_column("turnstream_conversations", column)
-    op.create_table(
-        "turnstream_messages",
-        key("id"),
-        *required(sa.Text, "conversation_id", "owner", "role"),
-        *required(sa.Integer, "position"),
-        *optional(sa.Text, "parent_id", "alias", "status", "agent_id"),
-        *counts("parts_bytes", "files_bytes"),
-        *required(TIME, "created_at", "updated_at"),
-        # Long values come last, because SQLite reads through a value to reach those after it.
-        *optional(sa.Text, "metadata"),
-        *required(sa.Text, "parts"),
-        child_of("conversations", "conversation_id"),
-        sa.UniqueConstraint("conversation_id", "position", name="turnstream_messages_position"),
-    )
     op.create_table(
         "turnstream_turns",
         key("id"),
@@ -82,6 +146,7 @@ def create_tables() -> None:
         *required(TIME, "created_at", "updated_at"),
         *optional(TIME, "started_at", "ended_at"),
         *optional(sa.Text, "usage", "stop_reason", "error_message", "cause"),
+        # Long values come last, because SQLite reads through a value to reach those after it.
         *required(sa.Text, "request"),
         *optional(sa.Text, "checkpoint", "state"),
         child_of("messages", "id"),
@@ -114,6 +179,7 @@ def create_tables() -> None:
         *required(TIME, "created_at"),
         *optional(TIME, "review_at"),
     )
+    index("files", "digest", "owner digest")  # moving the files needs it
     op.create_table(
         "turnstream_file_chunks",
         key("file_id"),
@@ -148,7 +214,6 @@ def create_indexes() -> None:
     index("turns", "idempotency", "owner idempotency_key", "idempotency_key IS NOT NULL", True)
     index("inputs", "open", "asked_of created_at", "closed_at IS NULL")
     index("inputs", "due", "due_at", "closed_at IS NULL AND due_at IS NOT NULL")
-    index("files", "digest", "owner digest")
     index("files", "review", "review_at", "review_at IS NOT NULL")
     index("attachments", "file", "file_id")
     index("usage", "owner", "owner created_at")
