@@ -7,12 +7,13 @@ import os
 from turnstream.backend import Backend
 from turnstream.runtime.tasks import background
 from turnstream.settings import Settings, variable
-from turnstream.store import migrate, workers
+from turnstream.store import workers
 from turnstream_api.auth.identity import NoLogin
 from turnstream_api.replica import Replica
 from turnstream_api.server import Server, listen
 from turnstream_cli import process, reload, sole_user
 from turnstream_cli.api import serve_until_stopped
+from turnstream_cli.migrate import upgrade
 from turnstream_cli.probe import doubt_about_model
 from turnstream_cli.tracing import set_up_tracing
 from turnstream_worker.loading import load_agents
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
     async def serve(backend: Backend) -> None:
         set_up_tracing("turnstream-dev")
         with listen("127.0.0.1", args.port, settings.stall_timeout_s) as listener:
-            await backend.db.transact_at_length(migrate.migrate)
+            await upgrade(backend)
             await backend.check()
             if not settings.redis_url:  # no other worker can serve it, so their agents are gone
                 await backend.db.run(workers.forget_all)
