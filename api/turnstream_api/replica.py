@@ -14,7 +14,7 @@ from turnstream.store.rows import Row
 from turnstream.turns import endings
 from turnstream_api.catalog import Catalog
 from turnstream_api.http.uploads import Uploads
-from turnstream_api.streaming.hub import Hub
+from turnstream_api.viewers.hub import Hub
 
 RESTART_S = 1
 

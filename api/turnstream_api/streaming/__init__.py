@@ -1,1 +1,1 @@
-"""Getting a turn's log to its viewers, in any format."""
+"""HTTP responses that last as long as a turn, in any format."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from typing import TypeVar
 
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
@@ -13,9 +12,8 @@ from turnstream.protocol.entry import START, Entry
 from turnstream.protocol.events import Text, Thinking
 from turnstream.store.rows import Row
 from turnstream_api.replica import Replica
+from turnstream_api.streaming.disconnects import until_disconnect
 from turnstream_api.streaming.encoder import Encoder
-
-T = TypeVar("T")
 
 SSE = "text/event-stream"
 SSE_HEADERS = {
@@ -32,40 +30,13 @@ KEEPALIVE = b": keepalive\n\n"
 SLICE_BYTES = 32 * 1024
 
 
-async def _until_disconnect(
-    replica: Replica, turn: Row, receive: Receive, work: asyncio.Task[T], stop_on_disconnect: bool
-) -> T | None:
-    """The work's result, or None if the client left or the work was cancelled, as a drain does.
-
-    The work has a task of its own, or every token would resume all of the middleware's frames.
-    """
-    watcher = asyncio.create_task(_disconnect(receive))
-    try:
-        with replica.releasing(work.cancel):
-            await asyncio.wait([work, watcher], return_when=asyncio.FIRST_COMPLETED)
-        if work.done():
-            return None if work.cancelled() else work.result()
-        # A close of ours never counts as the client's.
-        if stop_on_disconnect and not work.cancelling():
-            replica.stop_soon(turn)
-        return None
-    finally:
-        work.cancel()
-        watcher.cancel()
-
-
-async def _disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-
-
 class EventStream(Response):
     def __init__(
         self,
         replica: Replica,
         turn: Row,
         encoder: Encoder,
-        position: bytes = START,
+        cursor: bytes = START,
         *,
         headers: dict[str, str] | None = None,
         stop_on_disconnect: bool = False,
@@ -73,7 +44,7 @@ class EventStream(Response):
         self.status_code, self.background = 200, None
         self.init_headers(SSE_HEADERS | dict(encoder.headers) | (headers or {}))
         self._replica, self._encoder, self._seats = replica, encoder, replica.hub.seats
-        self._viewer = replica.hub.viewer(turn, position, encoder.ends_when_waiting)
+        self._viewer = replica.hub.viewer(turn, cursor, encoder.ends_when_waiting)
         self._stop_on_disconnect = stop_on_disconnect
         self._sent_at = time.monotonic()
         self._keepalive_due = False
@@ -83,7 +54,7 @@ class EventStream(Response):
         if scope["method"] == "HEAD":
             await send({"type": "http.response.body"})
             return
-        if self._viewer.position != START:
+        if self._viewer.machine.cursor != START:
             metrics.RESUMES.inc()
         if HAND_OVER in scope:
             await send({"type": "http.response.body", HAND_OVER: self._send_body})
@@ -97,13 +68,13 @@ class EventStream(Response):
         self._task = asyncio.create_task(self._view(send))
         # If the body is left unfinished, the server aborts the connection. Many clients would
         # take a clean end for a finished answer.
-        turn = self._viewer.row
-        await _until_disconnect(self._replica, turn, receive, self._task, self._stop_on_disconnect)
+        turn = self._viewer.machine.row
+        await until_disconnect(self._replica, turn, receive, self._task, self._stop_on_disconnect)
 
     async def _view(self, send: Send) -> None:
         viewer = self._viewer
         with self._replica.hub.attach(viewer, self._task.cancel) as self._seat:
-            viewer.shortcut = self._write_delta
+            viewer.send_directly = self._write_delta
             self._tick()
             try:
                 await self._pump(send)
@@ -113,12 +84,12 @@ class EventStream(Response):
                 pass
             finally:
                 self._timer.cancel()
-                viewer.shortcut = None  # another cycle
+                viewer.send_directly = None  # or the viewer and this response would form a cycle
 
     async def _pump(self, send: Send) -> None:
         viewer, encoder = self._viewer, self._encoder
         body = encoder.begin()
-        while not (viewer.ended or encoder.finished):
+        while not (viewer.machine.is_over or encoder.finished):
             if body or self._keepalive_due:
                 await self._send(send, body or KEEPALIVE, more=True)
             del body  # the next entries may be long in coming
@@ -128,25 +99,28 @@ class EventStream(Response):
     async def _next_body(self) -> bytes:
         """The next entries, encoded. Large ones wait until the replica has room for them."""
         viewer, encoder, seats, seat = self._viewer, self._encoder, self._seats, self._seat
-        while entries := await viewer.next():
-            copies = not viewer.is_live or encoder.would_copy(entries)
+        while True:
+            send = await viewer.next()
+            entries, are_shared = send.entries, send.are_shared
+            if not entries:
+                return b""
+            copies = not are_shared or encoder.would_copy(entries)
             new = sum(item.size for item in entries) + copies * encoder.shared_bytes
             # The encoder may keep all this as well as send it.
             size = encoder.held_bytes + 2 * new
             if seats.try_hold(seat, size):
                 body = encoder.encode(entries)
                 # A turn's only live viewer frees what it has copied, so its copy adds nothing.
-                if copies and (not viewer.is_live or self._replica.hub.has_company(viewer)):
+                if copies and (not are_shared or self._replica.hub.has_company(viewer)):
                     encoder.note_unshared()
                 seats.hold(seat, encoder.held_bytes + len(body))
                 return body
-            del entries
-            viewer.put_back()
+            del send, entries
+            viewer.machine.put_back()
             seats.hold(seat, encoder.held_bytes)  # it may have been given room that is too small
             seat.blocked_at = time.monotonic()
             await seats.wait_to_hold(seat, size)
             seat.blocked_at = None
-        return b""
 
     async def _send(self, send: Send, body: bytes, *, more: bool) -> None:
         """In slices, because the server would take any size into its buffer without waiting."""
@@ -201,13 +175,13 @@ async def wait_for_rest(
     async def view() -> Entry | Row:
         with replica.hub.attach(viewer, work.cancel):
             while True:
-                last = (await viewer.next())[-1:]
-                if viewer.ended:
+                last = (await viewer.next()).entries[-1:]
+                if viewer.machine.is_over:
                     return viewer.waiting_row or last[0]
                 del last  # it may be large, and the next may be long in coming
 
     work: asyncio.Task[Entry | Row] = asyncio.create_task(view())
-    if rest := await _until_disconnect(replica, turn, receive, work, stop_on_disconnect):
+    if rest := await until_disconnect(replica, turn, receive, work, stop_on_disconnect):
         return rest
     message = "This replica is shutting down. The turn goes on, and can be fetched by its id."
     ids = {"turnId": turn.id, "sessionId": turn.conversation_id}

@@ -1,4 +1,4 @@
-"""Which entries continue from a reader's position. No I/O."""
+"""Which entries continue from a reader's cursor. No I/O."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from turnstream.protocol.events import Snapshot
 class Advance(NamedTuple):
     entries: list[Entry]
     """What the reader must fold, with no gap and no repeat."""
-    position: bytes
+    cursor: bytes
     gap: bool
     """Whether later entries were left out, because something before them is missing."""
 
 
-def advance(position: bytes, entries: Iterable[Entry], *, whole: bool) -> Advance:
+def advance(cursor: bytes, entries: Iterable[Entry], *, whole: bool) -> Advance:
     """`whole` says that nothing else can be had, so the next snapshot may bridge a gap.
 
     That holds for the log and the row. It does not hold for a subscription, which may have missed
@@ -24,20 +24,20 @@ def advance(position: bytes, entries: Iterable[Entry], *, whole: bool) -> Advanc
     """
     taken, gap = [], False
     for item in entries:
-        if item.follows == position:
+        if item.follows == cursor:
             opens = item.id.endswith(b"-0") and item.id != END
             if not opens:
                 taken.append(item)
-        elif order(item.id) <= order(position):
+        elif order(item.id) <= order(cursor):
             continue
         elif not whole:
-            return Advance(taken, position, True)
+            return Advance(taken, cursor, True)
         elif item.parts is not None:
-            taken += [entry.make(item.turn, UNKNOWN, position, Snapshot(item.parts)), item]
+            taken += [entry.make(item.turn, UNKNOWN, cursor, Snapshot(item.parts)), item]
         elif isinstance(item.event, Snapshot):
             taken.append(item)
         else:
             gap = True
             continue
-        position, gap = item.id, False
-    return Advance(taken, position, gap)
+        cursor, gap = item.id, False
+    return Advance(taken, cursor, gap)

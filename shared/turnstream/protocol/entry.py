@@ -2,7 +2,7 @@
 
 An entry's id is `ATTEMPT-N`. Each entry names the id that it follows, so a gap shows at once.
 `ATTEMPT-0` opens an attempt with its starting parts, and `END` closes the turn with its final
-parts. Both restate everything, so they can be read from any position.
+parts. Both restate everything, so they can be read from any cursor.
 """
 
 import re
@@ -17,7 +17,7 @@ from turnstream.text import to_json
 START = b"0-0"
 END = b"4294967295-0"
 UNKNOWN = b"0-1"
-"""The position of a viewer whose parts match no entry. No entry has or continues it."""
+"""The cursor of a viewer whose parts match no entry. No entry has or continues it."""
 NOTHING = b"-"
 """What an entry follows when everyone needs a snapshot."""
 

@@ -45,8 +45,8 @@ class Page(NamedTuple):
     """Never the closing entry."""
     ending: int | None = None
     """The `fingerprint` of the closing entry's parts, if the page reached it."""
-    last: bytes = START
-    """The last id that was looked at, or `START` if there was none."""
+    cursor: bytes = START
+    """The last entry that was looked at, or `START` if there was none."""
     more: bool = False
     stale: bool = False
     """The log was not of this turn as the database knows it, and is now deleted."""
@@ -55,40 +55,40 @@ class Page(NamedTuple):
 class Progress(NamedTuple):
     row: Row
     parts: list[Part]
-    position: bytes
+    cursor: bytes
 
 
-async def page(backend: Backend, row: Row, start: bytes, follower: str = "") -> Page:
-    """A page of the log from `start`. The follower gets an unfinished turn's later entries."""
+async def page(backend: Backend, row: Row, start: bytes, subscriber: str = "") -> Page:
+    """A page of the log from `start`. The subscriber gets an unfinished turn's later entries."""
     if row.cursor is None:  # the message was edited, so its log leads to other parts
         return Page(row)
-    turn, follower = row.id.encode(), follower if row.unfinished else ""
-    entries, last, more = await backend.log.read(turn, start, follower)
-    newest = last
+    turn, subscriber = row.id.encode(), subscriber if row.unfinished else ""
+    entries, cursor, more = await backend.log.read(turn, start, subscriber)
+    log_end = cursor
     if more and row.unfinished and ID.fullmatch(start.decode()):
         # Readers use each page as it comes, so the log's end is checked with the first.
-        [newest] = await backend.log.follow([turn], follower)
-        if newest == START:  # another reader may have just deleted it for what it found there
+        [log_end] = await backend.log.follow([turn], subscriber)
+        if log_end == START:  # another reader may have just deleted it for what it found there
             return Page(row)
     ending = None
     if entries and entries[-1].id == END:
         ending = fingerprint(entries.pop().parts or [])
-    if _is_ahead(newest, row):
+    if _is_ahead(log_end, row):
         try:
             row = await current(backend, row)
         except Unavailable:
-            return Page(row, entries, None, last, more)
+            return Page(row, entries, None, cursor, more)
         # The database numbers each attempt, and commits each outcome, before the log has it.
-        if _is_ahead(newest, row):
+        if _is_ahead(log_end, row):
             logger.warning("turn %s: its log disagrees with the database, and is deleted", row.id)
             await backend.log.delete([row.id])
             return Page(row, stale=True)
     if row.cursor is None:
         return Page(row)
-    if not row.unfinished and order(last) > (end := order(row.entry_id)):
+    if not row.unfinished and order(cursor) > (end := order(row.entry_id)):
         # A superseded worker may have gone on writing after the parts that were committed.
         entries, more = [item for item in entries if order(item.id) <= end], False
-    return Page(row, entries, ending, last, more)
+    return Page(row, entries, ending, cursor, more)
 
 
 def fingerprint(parts: list[Part]) -> int:
@@ -122,24 +122,24 @@ async def latest(backend: Backend, row: Row) -> Progress:
 
 async def _fold(backend: Backend, row: Row, room: int) -> Progress:
     fold = Fold(row.parts)
-    position = start = row.entry_id
-    last = START
+    cursor = start = row.entry_id
+    furthest = START
     while row.unfinished:
         read = await page(backend, row, start)
         row = read.row
         if read.stale or not row.unfinished:
             break
-        entries, position, _ = advance(position, read.entries, whole=True)
-        last = max(last, read.last, key=order)
+        entries, cursor, _ = advance(cursor, read.entries, whole=True)
+        furthest = max(furthest, read.cursor, key=order)
         for item in entries:
             fold.add(item.event)
             room -= item.size
         if not read.more:
-            if order(position) < order(last) or (row.status == "streaming" and last == START):
+            if order(cursor) < order(furthest) or (row.status == "streaming" and furthest == START):
                 await backend.log.ask_to_restate(row.id.encode())
-            return Progress(row, fold.parts, position)
+            return Progress(row, fold.parts, cursor)
         if room < 0:
             raise _TooLong
         fold.compact()
-        start = after(read.last)
+        start = after(read.cursor)
     return Progress(row, row.parts, row.entry_id)

@@ -176,6 +176,7 @@ async def test_a_viewer_that_no_worker_helps_waits_without_spinning(
     client = await local.start(scripted)
     stream, run = await word_by_word(client, scripted)
     await trimmed(local.backend.redis.client, key_of(local, stream.turn_id))
+    reads.clear()
     held, viewer = await resumed(client, stream, 3)
 
     for _ in range(100):

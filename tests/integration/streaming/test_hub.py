@@ -8,8 +8,8 @@ from tests.harness.checks import speaking
 from tests.harness.processes import eventually
 from turnstream import AskApproval, Snapshot, TextPart, ToolUse
 from turnstream.errors import Unavailable
-from turnstream_api.streaming import hub
-from turnstream_api.streaming.viewer import Viewer
+from turnstream_api.viewers import hub
+from turnstream_api.viewers.viewer import Viewer
 
 
 @pytest.fixture(autouse=True)

@@ -106,7 +106,7 @@ async def test_dev_exits_past_an_agent_that_will_not_end(stage):
         ("worker", "turnstream_worker.leases.Leases._renew"),
         ("worker", "turnstream.redis.client.Redis.listen"),
         ("worker", "turnstream.ops.webhooks.Sender.run"),
-        ("api", "turnstream_api.streaming.hub.Hub.run"),
+        ("api", "turnstream_api.viewers.hub.Hub.run"),
         ("api", "turnstream.turns.rescuer.run"),
         ("dev", "turnstream.ops.retention.run"),
         ("dev", "turnstream_worker.writer.Writer.run"),

@@ -13,7 +13,7 @@ from tests.harness.checks import one_storage, refusal, speaking
 from tests.harness.client import KEYS, SSE
 from tests.harness.processes import eventually
 from turnstream import ToolUse
-from turnstream_api.streaming import seats
+from turnstream_api.viewers import seats
 
 MIB = 2**20
 AGENTS = """

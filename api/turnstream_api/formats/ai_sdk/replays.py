@@ -12,15 +12,15 @@ from turnstream_api.replica import Replica
 
 async def has_no_snapshot(replica: Replica, turn: Row) -> bool:
     """Whether the log, read from the start, has only added to the turn so far."""
-    position, start = START, START
+    cursor, start = START, START
     while True:
         try:
             page = await reading.page(replica.backend, turn, start)
         except Unavailable:
             return False
-        entries, position, gap = advance(position, page.entries, whole=True)
+        entries, cursor, gap = advance(cursor, page.entries, whole=True)
         if gap or any(isinstance(entry.event, Snapshot) for entry in entries):
             return False
         if not page.more:
-            return page.ending is None or position == page.row.entry_id
-        turn, start = page.row, after(page.last)
+            return page.ending is None or cursor == page.row.entry_id
+        turn, start = page.row, after(page.cursor)

@@ -14,9 +14,9 @@ _NAMES = {kind: str(kind.__struct_config__.tag).encode() for kind in get_args(Ev
 
 
 class EventEncoder(Encoder):
-    def __init__(self, turn_id: str, conversation_id: str, position: bytes) -> None:
+    def __init__(self, turn_id: str, conversation_id: str, cursor: bytes) -> None:
         turn = to_json({"type": "turn", "turnId": turn_id, "sessionId": conversation_id})
-        self._first = _FRAME % (turn_id.encode(), position, b"turn", turn)
+        self._first = _FRAME % (turn_id.encode(), cursor, b"turn", turn)
 
     def begin(self) -> bytes:
         return self._first
