@@ -57,7 +57,7 @@ async def test_a_single_lacking_command_is_named_and_nothing_is_left(redis_serve
 
 
 def test_status_tries_every_command_that_a_script_sends():
-    scripts = "".join(path.read_text() for path in (ROOT / "shared/turnstream/lua").iterdir())
+    scripts = "".join(path.read_text() for path in (ROOT / "shared/turnstream").rglob("*.lua"))
     sent = set(re.findall(r'\b(?:p?call|try)\(\s*"([A-Z]+)"', scripts))
 
     assert sent - {command.split()[0] for command in redis_rights.COMMANDS} == {"PUBLISH"}
