@@ -5,6 +5,7 @@ from bench.measures import (
     capacity,
     encodings,
     growth,
+    migration,
     recovery,
     storage,
     turns,
@@ -45,8 +46,9 @@ _CORNERS = {
     "dev": turns.dev,
     "start-up": growth.start_up,
     "scaling": growth.scaling,
+    "migration": migration.migration,
 }
 
 MEASURES = _PEERS | _LIMITS | _CORNERS | {"soak": growth.soak}
 GROUPS = {"peers": list(_PEERS), "limits": list(_LIMITS), "corners": list(_CORNERS)}
-RUN_ONCE = {"curve", "soak"}
+RUN_ONCE = {"curve", "migration", "soak"}
