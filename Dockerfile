@@ -6,7 +6,7 @@ COPY web ./
 RUN npm run build
 
 FROM python:3.11-slim AS build
-ARG EXTRAS=otel
+ARG EXTRAS=otel,s3
 WORKDIR /src
 COPY pyproject.toml constraints.txt hatch_build.py README.md ./
 COPY shared shared

@@ -13,7 +13,7 @@ from turnstream_api.formats.openai import routes as openai
 from turnstream_api.formats.tokens import routes as tokens
 from turnstream_api.http import openapi, page, responses
 from turnstream_api.replica import Replica
-from turnstream_api.routes import conversations, health, me, messages, metrics
+from turnstream_api.routes import conversations, files, health, me, messages, metrics
 
 Authenticate = Callable[[Request], Awaitable[Identity]]
 
@@ -22,6 +22,7 @@ ROUTERS = [
     tokens.router,
     messages.router,
     conversations.router,
+    files.router,
     me.router,
     ai_sdk.router,
     openai.router,
@@ -59,6 +60,9 @@ def create_app(replica: Replica, authenticate: Authenticate) -> FastAPI:
             allow_credentials="*" not in origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["location", "x-turn-id", "retry-after", "x-workflow-run-id"],
+            expose_headers=[
+                *("location", "x-turn-id", "retry-after", "x-workflow-run-id"),
+                *("content-disposition", "content-range"),
+            ],
         )
     return app

@@ -42,6 +42,8 @@ class Turnstream:
             if not getattr(self.settings, name):
                 raise SetupError(f"{variable(name)} is not set. The workers must share it.")
         self._current: Replica | None = None
+        self._prefix = ""
+        """Where it is mounted, for the links in the messages that its methods return."""
 
     def mount(self, app: FastAPI, prefix: str, *, identify: Callable[..., Any]) -> None:
         """Serve every route under `prefix`, for as long as `app` runs.
@@ -68,7 +70,8 @@ class Turnstream:
             await noting_cuts(ours[0], scope, receive, send)
 
         app.include_router(APIRouter(lifespan=lifespan))
-        app.mount(f"/{prefix.strip('/')}", serve)
+        self._prefix = f"/{prefix.strip('/')}"
+        app.mount(self._prefix, serve)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
@@ -120,7 +123,9 @@ class Turnstream:
             request_hash=requests.hash_of(prompt, conversation_id, body),
             **options.submission_fields(prompt, if_busy),
         )
-        return await turns.shown(self._replica, await turns.start(self._replica, submission))
+        return await turns.shown(
+            self._replica, await turns.start(self._replica, submission), self._prefix
+        )
 
     async def wait(self, owner: str, turn_id: str) -> Message:
         """The turn's message, once it has ended or waits for an approval."""
@@ -128,11 +133,13 @@ class Turnstream:
         turn = await replica.db.run(messages.get_turn, owner, turn_id)
         # It listens for a client's leaving, and there is no client.
         await streams.wait_for_rest(replica, turn, asyncio.Future)
-        return await turns.shown(replica, await replica.db.run(messages.get_turn, owner, turn_id))
+        return await turns.shown(
+            replica, await replica.db.run(messages.get_turn, owner, turn_id), self._prefix
+        )
 
     async def stop(self, owner: str, turn_id: str) -> Message:
         turn = await self._replica.db.run(messages.get_turn, owner, turn_id)
-        return await turns.shown(self._replica, await turns.stop(self._replica, turn))
+        return await turns.shown(self._replica, await turns.stop(self._replica, turn), self._prefix)
 
     def export(self, owner: str) -> AsyncIterator[dict[str, Any]]:
         """Each of the owner's conversations followed by its messages, as JSON data."""

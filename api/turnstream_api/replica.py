@@ -13,6 +13,7 @@ from turnstream.runtime.tasks import Broken, Tasks, background
 from turnstream.store.rows import Row
 from turnstream.turns import endings
 from turnstream_api.catalog import Catalog
+from turnstream_api.http.downloads import Downloads
 from turnstream_api.http.uploads import Uploads
 from turnstream_api.viewers.hub import Hub
 
@@ -27,6 +28,7 @@ class Replica:
         self.hub = Hub(backend)
         self.catalog = Catalog(backend)
         self.uploads = Uploads(backend.settings)
+        self.downloads = Downloads(backend.files)
         self.tasks = Tasks()
         self.draining = False
         self.broken = asyncio.Event()
@@ -36,6 +38,7 @@ class Replica:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self.tasks.start(self._keep_up(duties.shared_duties(self.backend)))
+        self.tasks.start(self.backend.links.signer())  # so that no stream has to wait for it
         try:
             with contextlib.suppress(TimeoutError):  # it serves without Redis, only slower
                 await asyncio.wait_for(self.hub.subscribed.wait(), 1)

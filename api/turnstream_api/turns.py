@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -9,9 +10,10 @@ from opentelemetry import propagate
 from sqlalchemy.exc import IntegrityError
 
 from turnstream.errors import Refusal, Rejected, Unavailable
+from turnstream.files import posted
 from turnstream.protocol.message import Message
 from turnstream.protocol.parts import text_of
-from turnstream.store import inputs, messages, repeats, submit
+from turnstream.store import attachments, inputs, messages, repeats, submit
 from turnstream.store.agent_choice import Catalog
 from turnstream.store.line import Unfinished
 from turnstream.store.placement import AlreadySent, Undecided
@@ -73,6 +75,7 @@ async def _accept(replica: Replica, submission: Submission) -> Accepted:
     for draft in submission.drafts:
         check_length(replica, text_of(draft.parts))
     admit = await replica.catalog.admission(submission.owner, submission.agent_id)
+    submission = await _with_files_stored(replica, submission)
     trace: dict[str, str] = {}
     propagate.inject(trace)
     while True:
@@ -89,6 +92,13 @@ async def _accept(replica: Replica, submission: Submission) -> Accepted:
                 raise  # one of them is this request's own, which `start` goes on to join
             for turn in undecided.turns:
                 await stop(replica, turn)
+
+
+async def _with_files_stored(replica: Replica, submission: Submission) -> Submission:
+    drafts = submission.drafts
+    stored = await posted.store(replica.backend.files, submission.owner, [d.parts for d in drafts])
+    drafts = [draft._replace(parts=parts) for draft, parts in zip(drafts, stored, strict=True)]
+    return dataclasses.replace(submission, drafts=drafts)
 
 
 def check_length(replica: Replica, text: str) -> None:
@@ -133,7 +143,19 @@ async def as_it_stands(replica: Replica, turn: Row) -> Row:
     return turn
 
 
-async def shown(replica: Replica, row: Row) -> Message:
-    """The row as its owner sees it, with its other versions' ids."""
-    [message] = await replica.db.run(messages.shown, [row])
+async def shown(replica: Replica, row: Row, base: str) -> Message:
+    [message] = await all_shown(replica, [row], base)
     return message
+
+
+async def all_shown(replica: Replica, rows: list[Row], base: str) -> list[Message]:
+    """One conversation's rows as their owner sees them, with links and other versions' ids."""
+    return await replica.db.run(messages.shown, await linked(replica, rows, base))
+
+
+async def linked(replica: Replica, rows: list[Row], base: str) -> list[Row]:
+    """The rows with links to their stored files. `base` is where their reader finds the API."""
+    if not any(attachments.stored_in(row.parts) for row in rows):
+        return rows
+    linker = await replica.backend.links.linker(base)
+    return [replace(row, parts=linker.parts(row.parts)) for row in rows]

@@ -27,6 +27,6 @@ def run(args: argparse.Namespace) -> None:
             found = True
             sys.stdout.buffer.write(to_json(record) + b"\n")
         if not found:
-            raise SetupError(f"The owner {args.owner!r} has no conversations.")
+            raise SetupError(f"The owner {args.owner!r} has no conversations or files.")
 
     process.run(settings, write)

@@ -14,7 +14,7 @@ from turnstream.ops import scrape
 from turnstream.redis import url as redis_url
 from turnstream.redis.client import TOO_OLD, too_old
 from turnstream.settings import Settings
-from turnstream.store import migrate, outbox, rights, workers
+from turnstream.store import files, migrate, outbox, rights, workers
 from turnstream_cli import process, redis_rights
 from turnstream_cli.main import explain
 
@@ -53,6 +53,7 @@ def run(_: argparse.Namespace) -> None:
         await report("database", _database(backend))
         await report("redis", _redis(backend))
         if "database" not in failed:
+            await report("files", _files(backend))
             await report("workers", _workers(backend))
             if "redis" not in failed:
                 if "workers" not in failed:
@@ -74,6 +75,16 @@ async def _database(backend: Backend) -> AsyncIterator[Finding]:
         hosts = [host for host, _ in url.addresses if host and not host.startswith("/")]
         if any(host not in LOCAL_HOSTS for host in hosts):
             yield "warn", "Nothing checks who answers at its address. Use sslmode=verify-full."
+
+
+async def _files(backend: Backend) -> AsyncIterator[Finding]:
+    if bucket := backend.files.bucket:
+        await bucket.try_out()
+        yield "ok", "the bucket takes a write, a read, a listing and a delete"
+    elif await backend.db.run(files.any_in_bucket):
+        yield "FAIL", "Some are in a bucket, and TURNSTREAM_BUCKET_URL is not set."
+    else:
+        yield "ok", "kept in the database"
 
 
 async def _redis(backend: Backend) -> AsyncIterator[Finding]:

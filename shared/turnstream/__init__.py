@@ -8,6 +8,7 @@ from turnstream.authoring.mcp import MCP
 from turnstream.authoring.outputs import (
     AskApproval,
     Checkpoint,
+    File,
     MaxTokens,
     Output,
     ToolResult,
@@ -41,6 +42,7 @@ __all__ = [
     "Checkpoint",
     "Data",
     "DataPart",
+    "File",
     "FilePart",
     "HistoryMessage",
     "MaxTokens",

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator
 
 from turnstream import installation
 from turnstream.errors import SetupError, Unavailable
+from turnstream.files.links import Links
+from turnstream.files.storage import Files
 from turnstream.redis.client import TOO_OLD, Redis, too_old
 from turnstream.redis.log import Log
 from turnstream.redis.queue import Queue
@@ -19,6 +21,8 @@ class Backend:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.db = Database(settings)
+        self.files = Files(self.db, settings)
+        self.links = Links(self.db, settings)
         self.redis = Redis(settings)
         self.log = Log(self.redis, settings)
         self.queue = Queue(self.redis)

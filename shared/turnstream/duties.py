@@ -18,7 +18,8 @@ def shared_duties(backend: Backend) -> list[Coroutine[Any, Any, None]]:
     """Each runs until it is cancelled. A bad setting raises `SetupError` here."""
     settings, duties = backend.settings, []
     if settings.webhook_url:
-        duties.append(Sender(backend.db, settings.webhook_url, settings.webhook_secret or "").run())
+        url, secrets = settings.webhook_url, settings.webhook_secret or ""
+        duties.append(Sender(backend.db, backend.links, url, secrets).run())
     if settings.redis_url:
         duties.append(installation.keep_prefix(backend.db, backend.redis))
     return [*duties, rescuer.run(backend), retention.run(backend), _measure_lag()]

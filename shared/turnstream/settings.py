@@ -19,17 +19,23 @@ logger = logging.getLogger(__name__)
 YEAR_S = 365 * 86400
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+Bytes = Annotated[int, msgspec.Meta(ge=2**20, le=2**50)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=100 * YEAR_S)]
 Duration = Annotated[float, msgspec.Meta(gt=0, le=YEAR_S)]
 Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
+_BASE_URL = re.compile(rf"{_ORIGIN.pattern}(/[\w.~%-]*)*", re.IGNORECASE | re.ASCII)
+_BUCKET = re.compile(r"s3://[\w.-]+(/[\w-][\w.-]*)*/?", re.ASCII)
 _SCHEMES = {
     "redis_url": ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"),
     "database_url": ("postgres", "postgresql", "postgresql+asyncpg", "sqlite"),
     "jwt_jwks_url": ("https", "http"),
     "openai_base_url": ("https", "http"),
     "webhook_url": ("https", "http"),
+    "public_url": ("https", "http"),
+    "bucket_url": ("s3",),
+    "bucket_endpoint": ("https", "http"),
 }
 
 
@@ -57,11 +63,23 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     model_context_window: Positive | None = None
 
     log_retention_s: Duration = 600
-    max_log_bytes: Annotated[int, msgspec.Meta(ge=2**20, le=2**50)] | None = None
+    max_log_bytes: Bytes | None = None
     keepalive_s: Seconds = 15
     stall_timeout_s: Duration = 60
     tool_preview_bytes: Count = 2048
     history_messages: Positive = 1000
+
+    max_file_bytes: Positive = 100 * 2**20
+    max_unsent_bytes: Bytes = 2 * 2**30
+    unsent_file_s: Duration = 86400
+    history_files_bytes: Count = 24 * 2**20
+    file_link_s: Duration = 86400
+    public_url: str | None = None
+    bucket_url: str | None = None
+    bucket_endpoint: str | None = None
+    bucket_region: str | None = None
+    bucket_access_key: str | None = None
+    bucket_secret_key: str | None = None
 
     max_body_bytes: Positive = 32 * 2**20
     receive_timeout_s: Duration = 30
@@ -120,8 +138,26 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             )
         if self.webhook_url and not self.webhook_secret:
             raise SetupError("TURNSTREAM_WEBHOOK_URL needs TURNSTREAM_WEBHOOK_SECRET")
+        self._check_files()
         # Reading them checks them.
         _ = self.owner_by_key, self.origins
+
+    def _check_files(self) -> None:
+        if self.public_url and not _BASE_URL.fullmatch(self.public_url):
+            raise SetupError("TURNSTREAM_PUBLIC_URL is not like https://example.com/chat")
+        if self.bucket_url and not _BUCKET.fullmatch(self.bucket_url):
+            raise SetupError("TURNSTREAM_BUCKET_URL is not like s3://BUCKET or s3://BUCKET/PREFIX")
+        if self.bucket_endpoint and not _BASE_URL.fullmatch(self.bucket_endpoint):
+            raise SetupError("TURNSTREAM_BUCKET_ENDPOINT is not like https://s3.example.com")
+        if self.bucket_endpoint and not self.bucket_url:
+            raise SetupError("TURNSTREAM_BUCKET_ENDPOINT needs TURNSTREAM_BUCKET_URL")
+        # With no keys the library looks for the machine's AWS role, which is for AWS alone.
+        keys = (self.bucket_access_key, self.bucket_secret_key)
+        if (self.bucket_endpoint or any(keys)) and not all(keys):
+            raise SetupError(
+                "Set both TURNSTREAM_BUCKET_ACCESS_KEY and TURNSTREAM_BUCKET_SECRET_KEY. Only a"
+                " bucket with no TURNSTREAM_BUCKET_ENDPOINT can do without them"
+            )
 
     def __repr__(self) -> str:
         return "Settings(…)"  # they hold secrets

@@ -3,6 +3,7 @@
 It drives the worker's own state machine, so a test sees what a viewer would.
 """
 
+import base64
 import contextlib
 import uuid
 from collections.abc import Sequence
@@ -10,8 +11,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turnstream.authoring.agents import Agent
+from turnstream.authoring.outputs import File
 from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
+from turnstream.files.links import ROUTE
 from turnstream.model import http
 from turnstream.protocol import steps
 from turnstream.protocol.events import Error, Event, Snapshot, Usage
@@ -39,6 +42,7 @@ class Result:
     usage: Usage | None = None
     stop_reason: StopReason | None = None
     error_message: str | None = None
+    _stored: dict[str | None, FilePart] = field(default_factory=dict, repr=False)
 
     @property
     def parts(self) -> list[Part]:
@@ -51,6 +55,15 @@ class Result:
     @property
     def tools(self) -> list[ToolPart]:
         return [part for part in self.parts if isinstance(part, ToolPart)]
+
+    @property
+    def files(self) -> list[FilePart]:
+        """With `data:` URLs, as a later turn's history has them."""
+        return [part for part in self._loaded_parts if isinstance(part, FilePart)]
+
+    @property
+    def _loaded_parts(self) -> list[Part]:
+        return [self._stored.get(p.id, p) if isinstance(p, FilePart) else p for p in self.parts]
 
     @property
     def pending(self) -> list[ToolPart]:
@@ -151,7 +164,7 @@ class Chat:
                 await http.close()
         self._last, result = run, run.result
         if result.status != "waiting" and result.parts:
-            self.history.append(HistoryMessage("assistant", result.parts, run.calls))
+            self.history.append(HistoryMessage("assistant", result._loaded_parts, run.calls))
         return result
 
 
@@ -165,6 +178,7 @@ class _Run:
         self._turn = turn
         self._steps: list[Step] = []
         self._log: list[Event] = []
+        self._files: dict[str | None, FilePart] = {}
         self._usage: Usage | None = None
         self._crashes = 0
 
@@ -174,7 +188,7 @@ class _Run:
 
     def retried(self) -> "_Run":
         run = _Run(self._agent, replace(self._turn, id=str(uuid.uuid4())))
-        run.approved, run._steps = self.approved, self._steps
+        run.approved, run._steps, run._files = self.approved, self._steps, self._files
         if kept := steps.saved(self._steps).kept:
             run._log.append(Snapshot(kept))
         return run
@@ -193,11 +207,11 @@ class _Run:
         match machine.rest():
             case Wait(save):
                 self._store(machine, save)
-                self.result = Result("waiting", list(self._log), machine.usage)
+                self.result = Result("waiting", list(self._log), machine.usage, _stored=self._files)
             case Commit(outcome, parts):
                 lapsed = [Snapshot(parts)] if parts != machine.parts else []
                 message = outcome.error_message if isinstance(outcome, Error) else None
-                about = outcome.usage, outcome.stop_reason, message
+                about = outcome.usage, outcome.stop_reason, message, self._files
                 self.result = Result(status_of(outcome), [*self._log, *lapsed], *about)
 
     def _begin(self, machine: TurnMachine) -> Turn:
@@ -221,6 +235,8 @@ class _Run:
                     taken = machine.take(output)
                     if isinstance(taken, Save):
                         self._store(machine, taken)
+                    elif isinstance(taken, File):
+                        self._log.append(machine.file_stored(self._store_file(taken)))
                     elif taken is not None:
                         self._log.append(taken)
                     if (count := count + 1) == limit:
@@ -228,6 +244,12 @@ class _Run:
             machine.end(Ending.RETURNED)
         except AgentError as error:
             machine.fail(error)
+
+    def _store_file(self, file: File) -> FilePart:
+        id, url = str(uuid.uuid4()), f"data:{file.media_type};base64,"
+        url += base64.b64encode(file.data).decode()
+        self._files[id] = FilePart(file.media_type, url, file.name)
+        return FilePart(file.media_type, f"{ROUTE}/{id}", file.name, id=id, size=len(file.data))
 
     def _store(self, machine: TurnMachine, save: Save) -> None:
         self._steps.append(save.step)

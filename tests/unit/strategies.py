@@ -12,6 +12,7 @@ from turnstream.protocol.events import (
     ToolUse,
 )
 from turnstream.protocol.fold import fold
+from turnstream.protocol.parts import FilePart
 
 texts = st.text(
     st.sampled_from(' \t\r\n"\\\u2028\x85é😀') | st.characters(codec="utf-8"), max_size=6
@@ -30,6 +31,7 @@ additions = st.one_of(
     st.builds(ToolPreview, _ids, st.booleans(), texts),
     st.builds(Approval, _ids, texts, values, st.none() | st.booleans()),
     st.builds(Data, texts, values),
+    st.builds(FilePart, st.just("image/png"), st.just("/api/files/f"), st.none() | deltas),
 )
 parts = st.lists(additions, max_size=4).map(fold)
 events = st.lists(additions | st.builds(Snapshot, parts), max_size=10)

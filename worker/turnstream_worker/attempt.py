@@ -8,8 +8,9 @@ from typing import Any
 
 from opentelemetry import propagate, trace
 
-from turnstream import Agent, AgentError, Turn
+from turnstream import Agent, AgentError, File, Turn
 from turnstream.backend import Backend
+from turnstream.files import made
 from turnstream.ops import metrics
 from turnstream.protocol import entry
 from turnstream.protocol.events import Snapshot
@@ -126,7 +127,10 @@ class Attempt:
         claim, turn = self._claim, briefing.bare
         earlier, cursor = await retry_outages(self._earlier_work)
         if not self.ending.done():
-            turn = await retry_outages(lambda: briefing.load(earlier.saved.parts))
+            try:
+                turn = await retry_outages(lambda: briefing.load(earlier.saved.parts))
+            except AgentError as error:
+                self._fail(error)
         opening = self._machine.begin(turn, earlier)
         self._log = log = TurnLog(self._writer, self.hold, lambda: self._machine.parts, self._heed)
         follows = cursor if opening.parts == earlier.streamed else entry.NOTHING
@@ -172,6 +176,10 @@ class Attempt:
                         await asyncio.shield(self._save(taken, log))
                         if ended():
                             return
+                    elif isinstance(taken, File):
+                        await self._store_file(taken, log)
+                        if ended():
+                            return
                     elif taken is not None:
                         log.append(taken)
                     count += 1
@@ -185,6 +193,16 @@ class Attempt:
                 logger.exception("turn %s: the agent %s failed", turn.id, self.agent.name)
                 trace.get_current_span().set_status(trace.StatusCode.ERROR, type(error).__name__)
                 self._fail(error)
+
+    async def _store_file(self, file: File, log: TurnLog) -> None:
+        where = self._backend.files, self._claim.owner, self._claim.id
+        part = await retry_outages(
+            lambda: made.store(*where, file.data, file.media_type, file.name)
+        )
+        if part is None:
+            self.end(Ending.SUPERSEDED)
+        elif not self.ending.done():
+            log.append(self._machine.file_stored(part))
 
     async def _keep_saving(self, log: TurnLog) -> None:
         while True:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from turnstream.authoring.turn import Turn
 from turnstream.backend import Backend
+from turnstream.files import loading
 from turnstream.protocol.history import HistoryMessage
 from turnstream.protocol.parts import FilePart, Part
 from turnstream.store import history, steps, turns
@@ -41,7 +42,10 @@ class Briefing:
             history.read, claim.id, self._count, SMALL_BYTES
         )
         own = claim.json_bytes + claim.events_bytes + claim.values_bytes
-        size = own + past.text_bytes + past.files_bytes * 4 // 3
+        files = loading.most_bytes(
+            self._backend.settings, past.prompt_files_bytes, past.files_bytes
+        )
+        size = own + past.text_bytes + files
         if size <= SMALL_BYTES and claim.request:
             return 0
         return COPIES * size + VALUE_BYTES * min(claim.json_bytes // 3, MAX_VALUES)
@@ -59,6 +63,7 @@ class Briefing:
         earlier = self._past.messages or []
         while earlier and earlier[-1].role != "user":
             earlier.pop()
+        earlier = await loading.load(self._backend.files, claim.owner, earlier)
         prompt = earlier[-1] if earlier else HistoryMessage("user", [])
         self.trace = request.get("trace", {})
         return replace(

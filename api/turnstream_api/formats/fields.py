@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from turnstream.files import links
 from turnstream.protocol.parts import FilePart, Part, TextPart, Wire
 from turnstream.store.submission import Draft, IfBusy
 
@@ -13,14 +14,27 @@ MAX_PARTS = 1000
 
 
 class File(Wire, frozen=True):
-    """An image or document for the model, as a `data:` or `http(s):` URL."""
+    """An upload's `id`, or a `mediaType` with a `data:` or `http(s):` URL or one of our links."""
 
-    media_type: Name
-    url: Annotated[str, msgspec.Meta(pattern=r"^(data|https?):")]
+    id: Name | None = None
+    media_type: Name | None = None
+    url: str | None = None
     name: Name | None = None
 
+    def __post_init__(self) -> None:
+        if self.url is None:
+            if not self.id:
+                raise ValueError("A file needs an `id`, or a `url` and a `mediaType`")
+        elif not links.id_in(self.url):
+            if not self.url.startswith(("data:", "http:", "https:")):
+                raise ValueError("A file's `url` must start with data:, http: or https:")
+            if self.media_type is None:
+                raise ValueError("A file with a `url` needs a `mediaType`")
+
     def part(self) -> FilePart:
-        return FilePart(self.media_type, self.url, self.name)
+        """As it was posted. `files.posted` checks its id, or stores its `data:` URL."""
+        file_id = self.id if self.url is None else links.id_in(self.url)
+        return FilePart(self.media_type or "", self.url or "", self.name, id=file_id)
 
 
 class TurnOptions(Wire, frozen=True, kw_only=True):

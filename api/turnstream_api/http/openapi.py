@@ -11,11 +11,11 @@ from turnstream.protocol.parts import Part, Wire
 
 START_REFUSALS = {
     204: "A repeat whose cursor is the terminal event",
-    404: "`session_not_found`, `agent_not_found`",
+    404: "`session_not_found`, `agent_not_found`, `file_not_found`",
     409: "`turn_in_progress`",
-    413: "`body_too_large`, `prompt_too_large`",
+    413: "`body_too_large`, `prompt_too_large`, `file_too_large`, `files_too_large`",
     422: "`idempotency_conflict`",
-    429: "`too_many_turns`",
+    429: "`too_many_turns`, `too_many_unsent_files`",
     503: "`unavailable`, `queue_full`, `no_worker`",
 }
 UNKNOWN_CONVERSATION = {404: "`session_not_found`"}
@@ -65,6 +65,7 @@ def documented(
     answers: Mapping[int, Any],
     *,
     body: Any = None,
+    raw_body: Mapping[str, Any] | None = None,
     stream: str | None = None,
     headers: Sequence[str] = (),
 ) -> dict[str, Any]:
@@ -91,6 +92,9 @@ def documented(
         extra["parameters"].append(_CURSOR_QUERY)
     if body:
         extra["requestBody"] = {"required": True, "content": _json(body)}
+    if raw_body:
+        content = {media_type: {"schema": schema} for media_type, schema in raw_body.items()}
+        extra["requestBody"] = {"required": True, "content": content}
     extra["security"] = [{"bearer": []}, {"bearer": [], "owner": []}]
     return {
         "status_code": min(answers),

@@ -3,18 +3,21 @@
 A body has two stages. While it arrives it costs its bytes, for as long as its sender likes, so a
 replica that is full refuses a body of whichever owner holds the most. Once it is whole it costs
 several times that, but only until it is stored, so a replica that is busy lets it wait.
+
+A file has only the first stage, and costs only the piece that has not been stored yet.
 """
 
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from fastapi import Request
 
 from turnstream.errors import Refusal
+from turnstream.files.storage import PIECE_BYTES
 from turnstream.settings import Settings
 
 MIN_BYTES_PER_S = 500
@@ -63,38 +66,67 @@ class Uploads:
     async def receive(self, request: Request, owner: str) -> AsyncIterator[bytearray]:
         """The whole body. The block has room to parse and store it, and must keep none of it."""
         self._check_size(int(request.headers.get("content-length", 0)))
-        upload = _Upload(owner, asyncio.timeout(self._timeout_s))
         async with contextlib.AsyncExitStack() as stack:
-            stack.callback(upload.data.clear)  # a refusal's traceback may outlive the request
-            try:
-                async with upload.deadline:
-                    self._arriving[upload] = None
-                    await self._read(request, upload)
-                    await stack.enter_async_context(self._working_room(owner, _cost(upload.data)))
-                    if upload.pushed_out:
-                        raise TimeoutError
-            except TimeoutError:
-                raise _no_room() if upload.pushed_out else self._too_slow() from None
-            finally:
-                self._forget(upload)
+            async with self._arrival(owner, stack) as upload:
+                async for chunk in request.stream():
+                    self._check_size(len(upload.data) + len(chunk))
+                    self._add(upload, chunk, len(chunk))
+                _pause(upload)
+                await stack.enter_async_context(self._working_room(owner, _cost(upload.data)))
             yield upload.data
 
-    async def _read(self, request: Request, upload: _Upload) -> None:
+    async def pass_on(
+        self,
+        request: Request,
+        owner: str,
+        decode: Callable[[bytes], bytes],
+        write: Callable[[bytearray], Awaitable[None]],
+    ) -> None:
+        """Hand a file on as it arrives. `write` takes the first `PIECE_BYTES` of what it is given.
+
+        The sender's deadline stands still during a write, since that wait is not its fault.
+        """
+        now = asyncio.get_running_loop().time
+
+        async def write_while(least: int) -> None:
+            while len(upload.data) >= least:
+                left_s = _pause(upload)
+                await write(upload.data)
+                _check_in_time(upload)
+                self._received.add(owner, -min(len(upload.data), PIECE_BYTES))
+                del upload.data[:PIECE_BYTES]
+                upload.deadline.reschedule(now() + left_s)
+
+        async with contextlib.AsyncExitStack() as stack, self._arrival(owner, stack) as upload:
+            async for chunk in request.stream():
+                self._add(upload, decode(chunk), len(chunk))
+                await write_while(PIECE_BYTES)
+            await write_while(1)
+
+    @contextlib.asynccontextmanager
+    async def _arrival(self, owner: str, keep: contextlib.AsyncExitStack) -> AsyncIterator[_Upload]:
+        """The block has a deadline, and may be pushed out. The data lasts as long as `keep`."""
+        upload = _Upload(owner, asyncio.timeout(self._timeout_s))
+        keep.callback(upload.data.clear)  # a refusal's traceback may outlive the request
+        try:
+            async with upload.deadline:
+                self._arriving[upload] = None
+                yield upload
+                _check_in_time(upload)
+        except TimeoutError:
+            raise _no_room() if upload.pushed_out else self._too_slow() from None
+        finally:
+            self._forget(upload)
+
+    def _add(self, upload: _Upload, data: bytes, sent_bytes: int) -> None:
         """Each byte buys a little time, so a slow sender goes on and one that drips does not."""
-        now, deadline = asyncio.get_running_loop().time, upload.deadline
-        async for chunk in request.stream():
-            if upload.pushed_out or deadline.expired():
-                raise TimeoutError
-            self._check_size(len(upload.data) + len(chunk))
-            earned = (deadline.when() or 0) + len(chunk) / MIN_BYTES_PER_S
-            deadline.reschedule(min(earned, now() + self._timeout_s))
-            upload.data += chunk
-            self._received.add(upload.owner, len(chunk))
-            while self._received.total > self._room:
-                self._push_one_out()
-        if upload.pushed_out or deadline.expired():
-            raise TimeoutError
-        deadline.reschedule(None)
+        _check_in_time(upload)
+        earned = (upload.deadline.when() or 0) + sent_bytes / MIN_BYTES_PER_S
+        upload.deadline.reschedule(min(earned, asyncio.get_running_loop().time() + self._timeout_s))
+        upload.data += data
+        self._received.add(upload.owner, len(data))
+        while self._received.total > self._room:
+            self._push_one_out()
 
     def _push_one_out(self) -> None:
         """Of the owner that holds most, the newest large body: the older are nearer their end."""
@@ -136,6 +168,19 @@ class Uploads:
             f" {MIN_BYTES_PER_S} bytes a second."
         )
         return Refusal(408, "request_timeout", message)
+
+
+def _check_in_time(upload: _Upload) -> None:
+    if upload.pushed_out or upload.deadline.expired():
+        raise TimeoutError
+
+
+def _pause(upload: _Upload) -> float:
+    """Stop the sender's deadline, and return the seconds that it had left."""
+    _check_in_time(upload)
+    left_s = (upload.deadline.when() or 0) - asyncio.get_running_loop().time()
+    upload.deadline.reschedule(None)
+    return left_s
 
 
 def too_large(limit: int) -> Refusal:

@@ -14,6 +14,7 @@ from turnstream_api import edits, turns
 from turnstream_api.auth.identity import Asker
 from turnstream_api.formats.fields import Name
 from turnstream_api.http import paging, requests
+from turnstream_api.http.address import Base
 from turnstream_api.http.openapi import UNKNOWN_CONVERSATION, documented
 from turnstream_api.http.paging import Flag, Limit, Page
 from turnstream_api.http.responses import json
@@ -154,10 +155,12 @@ async def delete_conversation(conversation_id: str, asker: Asker, replica: Here)
 @router.post(
     "/conversations/{conversation_id}/stop", **documented({200: Stopped} | UNKNOWN_CONVERSATION)
 )
-async def stop_conversation(conversation_id: str, asker: Asker, replica: Here) -> Response:
+async def stop_conversation(
+    conversation_id: str, asker: Asker, replica: Here, base: Base
+) -> Response:
     """Stop the conversation's unfinished turns, and answer with their committed messages."""
     stopped = await turns.stop_all(replica, asker.owner, conversation_id)
-    return json(Stopped(await replica.db.run(messages.shown, stopped)))
+    return json(Stopped(await turns.all_shown(replica, stopped, base)))
 
 
 @router.get("/agents", **documented({200: Agents}))

@@ -11,6 +11,7 @@ from turnstream_api import edits, turns
 from turnstream_api.auth.identity import Asker
 from turnstream_api.formats.fields import Name
 from turnstream_api.http import paging, requests
+from turnstream_api.http.address import Base
 from turnstream_api.http.openapi import UNKNOWN_CONVERSATION, documented
 from turnstream_api.http.paging import Limit, Page, Position
 from turnstream_api.http.responses import json
@@ -44,6 +45,7 @@ async def list_messages(
     conversation_id: str,
     asker: Asker,
     replica: Here,
+    base: Base,
     cursor: str = "",
     limit: Limit = paging.DEFAULT_LIMIT,
 ) -> Response:
@@ -51,12 +53,12 @@ async def list_messages(
     count, before = paging.capped(limit), paging.read_cursor(cursor, Position)
     rows = await replica.db.run(messages.page, asker.owner, conversation_id, count, before)
     rows = [await turns.as_it_stands(replica, r) if r.status == "streaming" else r for r in rows]
-    return json(paging.of_branch(await replica.db.run(messages.shown, rows), rows))
+    return json(paging.of_branch(await turns.all_shown(replica, rows, base), rows))
 
 
 @router.post("", **documented({201: Message} | BLANK_TEXT | UNKNOWN_CONVERSATION, body=NewMessage))
 async def add_message(
-    conversation_id: str, request: Request, asker: Asker, replica: Here
+    conversation_id: str, request: Request, asker: Asker, replica: Here, base: Base
 ) -> Response:
     """Store a message and start nothing.
 
@@ -68,7 +70,7 @@ async def add_message(
         row = await edits.add(
             replica, asker.owner, conversation_id, new.role, new.content, new.agent_id
         )
-        return json(await turns.shown(replica, row), 201)
+        return json(await turns.shown(replica, row, base), 201)
 
 
 @router.patch(
@@ -76,13 +78,13 @@ async def add_message(
     **documented({200: Message, 404: "`Message not found`"} | BLANK_TEXT, body=Edit),
 )
 async def edit_message(
-    conversation_id: str, message_id: str, request: Request, asker: Asker, replica: Here
+    conversation_id: str, message_id: str, request: Request, asker: Asker, replica: Here, base: Base
 ) -> Response:
     """Replace the message's text, and stop the unfinished turns from there on."""
     async with requests.json_body(request, asker) as body:
         edit = _read(body, replica, Edit)
         row = await edits.edit(replica, asker.owner, conversation_id, message_id, edit.content)
-        return json(await turns.shown(replica, row))
+        return json(await turns.shown(replica, row, base))
 
 
 @router.delete("/after/{message_id}", **documented({204: "Removed"} | UNKNOWN_CONVERSATION))

@@ -20,7 +20,7 @@ from turnstream.protocol.events import (
 )
 from turnstream.protocol.fold import Fold
 from turnstream.protocol.newer import Unknown, without_unknown_fields
-from turnstream.protocol.parts import FilePart, Part, TextPart, ThinkingPart, size_of
+from turnstream.protocol.parts import Part, TextPart, ThinkingPart, size_of
 from turnstream.text import to_json
 from turnstream_api.streaming.encoder import Encoder
 
@@ -102,10 +102,7 @@ class ChunkEncoder(Encoder, ABC):
             if not isinstance(step, ToolPreview | Approval):
                 self._close_run()
             self._show(step)
-        if isinstance(step, FilePart):
-            self._fold = Fold([*self._fold.parts, step])
-        else:
-            self._fold.add(step)
+        self._fold.add(step)
 
     def _close_run(self, whole: bool = True) -> None:
         if self._open_run:

@@ -1,16 +1,18 @@
 """Responses that last as long as a turn: a stream of its events, or one answer at its end."""
 
 import asyncio
+import contextlib
 import time
 
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from turnstream.errors import Refusal
+from turnstream.errors import Refusal, Unavailable
 from turnstream.ops import metrics
 from turnstream.protocol.entry import START, Entry
 from turnstream.protocol.events import Text, Thinking
 from turnstream.store.rows import Row
+from turnstream_api.http.address import base_of
 from turnstream_api.replica import Replica
 from turnstream_api.streaming.disconnects import until_disconnect
 from turnstream_api.streaming.encoder import Encoder
@@ -50,6 +52,8 @@ class EventStream(Response):
         self._keepalive_due = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with contextlib.suppress(Unavailable):  # if the database has been away since the start
+            self._encoder.linker = await self._replica.backend.links.linker(base_of(scope))
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         if scope["method"] == "HEAD":
             await send({"type": "http.response.body"})

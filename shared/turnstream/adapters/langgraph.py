@@ -22,7 +22,7 @@ from langgraph.types import Command, Interrupt
 from turnstream.adapters.call_tracker import Calls
 from turnstream.adapters.history import chat_messages
 from turnstream.authoring.agents import Agent
-from turnstream.authoring.outputs import Checkpoint, MaxTokens, Output
+from turnstream.authoring.outputs import Checkpoint, File, MaxTokens, Output
 from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
 from turnstream.protocol.events import Data, Thinking, Usage
@@ -149,7 +149,7 @@ class _Run:
                 failed = message.status == "error"
                 yield from self.calls.result(message.tool_call_id, message.content, failed)
         elif mode == "custom":
-            yield data if isinstance(data, Data) else Data("custom", data)
+            yield data if isinstance(data, Data | File) else Data("custom", data)
         elif "__interrupt__" in data:
             self.interrupts = (self.interrupts or {}) | {i.id: i for i in data["__interrupt__"]}
 

@@ -16,7 +16,7 @@ from pydantic_ai.usage import RunUsage
 from turnstream.adapters.call_tracker import Calls
 from turnstream.adapters.history import chat_messages
 from turnstream.authoring.agents import Agent
-from turnstream.authoring.outputs import Checkpoint, MaxTokens, Output
+from turnstream.authoring.outputs import Checkpoint, File, MaxTokens, Output
 from turnstream.authoring.reply import Record, Reply
 from turnstream.authoring.turn import Turn
 from turnstream.model.messages import Message
@@ -206,7 +206,8 @@ class _Run:
         while self.given and isinstance(self.given[-1], str | Thinking | Usage):
             self.given.pop()
         taken = map(Reply(self._turn).take, self.given)
-        groups = (step.events if isinstance(step, Record) else [step] for step in taken if step)
+        shown = (step for step in taken if step and not isinstance(step, File))
+        groups = (step.events if isinstance(step, Record) else [step] for step in shown)
         return Snapshot(fold((event for group in groups for event in group), self._turn.parts))
 
     def _new_usage(self) -> Iterator[Usage]:

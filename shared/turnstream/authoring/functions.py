@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+from turnstream.authoring.outputs import File
 from turnstream.authoring.tools import TIMEOUT_S, Emit, Policy, Run, Tool
 from turnstream.authoring.turn import Turn
 from turnstream.protocol.events import Data
@@ -63,7 +64,7 @@ async def _drain(outputs: AsyncGenerator[Any, Any], emit: Emit) -> Any:
     result = None
     async with contextlib.aclosing(outputs):
         async for output in outputs:
-            if isinstance(output, Data):
+            if isinstance(output, Data | File):
                 emit(output)
                 await asyncio.sleep(0)
             else:
@@ -82,7 +83,7 @@ async def _in_thread(call: Callable[[], Any], emit: Emit) -> Any:
                     output = next(outputs)
                 except StopIteration as end:
                     return result if end.value is None else end.value
-                if isinstance(output, Data):
+                if isinstance(output, Data | File):
                     loop.call_soon_threadsafe(emit, output)
                 else:
                     result = output

@@ -8,6 +8,7 @@ import msgspec
 from turnstream.authoring.outputs import (
     AskApproval,
     Checkpoint,
+    File,
     MaxTokens,
     Output,
     ToolResult,
@@ -27,7 +28,7 @@ from turnstream.protocol.events import (
     ToolUse,
     Usage,
 )
-from turnstream.protocol.parts import Part, TextPart, ThinkingPart, ToolPart
+from turnstream.protocol.parts import FilePart, Part, TextPart, ThinkingPart, ToolPart
 from turnstream.text import UnfitJson, clean, cut, to_json, to_plain, to_text
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -36,6 +37,7 @@ MAX_CALL_ID_BYTES = 2500
 """The id is part of a key, and PostgreSQL cannot index one of over 2,704 bytes."""
 MAX_STATE_BYTES = 64 * 2**20
 """For a checkpoint or a call's memo, which the limit on the reply does not count."""
+MAX_NAME_CHARS = 256
 MAX_TOKENS = 2**53
 
 
@@ -61,6 +63,7 @@ class Reply:
         self._shown = set(self._tools)
         """The calls that the reply has a part for. A snapshot can take one away."""
         self._answered = {id for id, call in turn.calls.items() if call.approved is not None}
+        self._files = {part.id for part in turn.parts if isinstance(part, FilePart)}
         self._half = ""
         self._new_usage: Usage | None = None
 
@@ -69,7 +72,7 @@ class Reply:
         new, self._new_usage = self._new_usage, None
         return new
 
-    def take(self, output: Output) -> Event | Record | None:
+    def take(self, output: Output) -> Event | Record | File | None:
         if isinstance(output, str):
             return self._delta(Text, output)
         match output:
@@ -77,6 +80,8 @@ class Reply:
                 return self._delta(type(output), output.delta)
             case Data():
                 return self._checked(output)
+            case File():
+                return self._file(output)
             case Snapshot():
                 return self._snapshot(output)
             case ToolUse():
@@ -114,6 +119,17 @@ class Reply:
             raise self._too_long()
         return kind(delta) if delta else None
 
+    def _file(self, file: File) -> File:
+        """It has yet to be stored. `file_stored` then gives its event."""
+        if len(file.data) > (limit := self._settings.max_file_bytes):
+            raise AgentError(f"A file may have at most {limit} bytes.")
+        name = None if file.name is None else clean(str(file.name))[:MAX_NAME_CHARS]
+        return File(file.data, file.media_type, name)
+
+    def file_stored(self, part: FilePart) -> FilePart:
+        self._files.add(part.id)
+        return self._checked(part)
+
     def _snapshot(self, snapshot: Snapshot) -> Snapshot:
         """It replaces the reply, so what it replaces no longer counts toward the limit."""
         plain = [_plain(snapshot, part, -1) for part in snapshot.parts]
@@ -121,6 +137,9 @@ class Reply:
         self._room = self._settings.max_output_chars - _size(parts)
         if self._room < 0:
             raise self._too_long()
+        # Readers get a link to any stored file that a part names, whoever owns it.
+        if any(isinstance(p, FilePart) and p.id and p.id not in self._files for p in parts):
+            raise AgentError("A snapshot may name only the stored files of its own reply.")
         self._shown = {part.id for part in parts if isinstance(part, ToolPart)}
         for approval in self.asked:
             self._require_shown(approval.id)

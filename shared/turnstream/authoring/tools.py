@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from turnstream.authoring.outputs import File
 from turnstream.authoring.turn import Turn
 from turnstream.protocol.events import Data
 
@@ -19,7 +20,7 @@ OUTCOME_UNKNOWN = (
 NOT_RUN = "This call was not run: the reply ended first."
 DENIED = "The user denied this call, so it was not run."
 
-Emit = Callable[[Data], None]
+Emit = Callable[[Data | File], None]
 Run = Callable[[Turn, Emit], Awaitable[Any]]
 
 

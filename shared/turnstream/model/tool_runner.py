@@ -8,10 +8,11 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from opentelemetry import trace
 
-from turnstream.authoring.outputs import AskApproval, Output, ToolResult, ToolStart
+from turnstream.authoring.outputs import AskApproval, File, Output, ToolResult, ToolStart
 from turnstream.authoring.tools import DENIED, OUTCOME_UNKNOWN, Emit, Run, Tool, ToolError
 from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
@@ -28,7 +29,7 @@ async def run_calls(
     calls: Sequence[StepCall], tools: Mapping[str, Tool], turn: Turn
 ) -> AsyncGenerator[Output, None]:
     """Each call ends up with a result, or else its approval has been asked for."""
-    news: asyncio.Queue[Data | ToolResult] = asyncio.Queue()
+    news: asyncio.Queue[Data | File | ToolResult] = asyncio.Queue()
     tasks: list[asyncio.Task[None]] = []
     unfinished: dict[str, StepCall] = {}
     asking = []
@@ -58,7 +59,7 @@ async def run_calls(
             unfinished[call.id] = call
         while unfinished:
             item = await news.get()
-            if isinstance(item, Data):
+            if isinstance(item, Data | File):
                 yield item
             elif item.id in unfinished:  # else it has timed out
                 yield item
@@ -113,12 +114,28 @@ def _time_limit(call: StepCall, tool: Tool, report: Callable[[ToolResult], None]
 
 async def _outcome(call: StepCall, run: Run, turn: Turn, emit: Emit) -> ToolResult:
     try:
-        return ToolResult(call.id, to_text(await run(turn, emit)))
+        return ToolResult(call.id, to_text(_handing_over_files(await run(turn, emit), emit)))
     except BaseException as error:  # a tool's SystemExit must not end the worker
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             return ToolResult(call.id, OUTCOME_UNKNOWN, is_error=True)
         return _failure(call, error, turn)
+
+
+def _handing_over_files(result: Any, emit: Emit) -> Any:
+    """Emit a returned `File`, or those among a result's items. The model gets a note for each."""
+
+    def noted(value: Any) -> Any:
+        if not isinstance(value, File):
+            return value
+        emit(value)
+        return f"The user has been given the file {value.name or value.media_type}."
+
+    if type(result) in (list, tuple):
+        return [noted(item) for item in result]
+    if type(result) is dict:
+        return {key: noted(value) for key, value in result.items()}
+    return noted(result)
 
 
 def _failure(call: StepCall, error: BaseException, turn: Turn) -> ToolResult:

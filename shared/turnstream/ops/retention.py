@@ -1,4 +1,4 @@
-"""Making text go for good: the logs of removed messages, and deleted conversations."""
+"""Removing for good: the logs of removed messages, deleted conversations, and unused files."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -22,6 +22,7 @@ async def run(backend: Backend) -> None:
 async def _purge(backend: Backend, deleted_before: datetime) -> None:
     while ids := await backend.db.run(retention.purgeable, deleted_before):
         await remove(backend, ids)
+    await backend.files.purge()
 
 
 async def remove(backend: Backend, conversation_ids: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import aiohttp
 
+from turnstream.files.links import Links
 from turnstream.ops import metrics, signing
 from turnstream.runtime.proxies import proxy_for
 from turnstream.runtime.tasks import Tasks, background, every
@@ -29,7 +30,8 @@ RETRIES_S = (1, 5, 30, 300, 1800, 2 * 3600, 5 * 3600, 16 * 3600, 24 * 3600, 24 *
 
 
 class Sender:
-    def __init__(self, db: Database, url: str, secrets: str) -> None:
+    def __init__(self, db: Database, links: Links, url: str, secrets: str) -> None:
+        self._links = links
         self._db = db
         self._url = url
         self._keys: Sequence[bytes] = signing.keys_in(secrets)
@@ -57,6 +59,7 @@ class Sender:
                 return
 
     async def _deliver(self, session: aiohttp.ClientSession, webhook: Webhook) -> None:
+        await self._link_files(webhook)
         failure = await self._post(session, webhook)
         if failure and webhook.tries <= len(RETRIES_S):
             delay_s = RETRIES_S[webhook.tries - 1] * random.uniform(1, 1.2)
@@ -69,6 +72,12 @@ class Sender:
             logger.error("turn %s: its webhook failed (%s); giving up", webhook.turn_id, failure)
         metrics.WEBHOOKS.labels("dropped" if failure else "delivered").inc()
         await self._db.run(outbox.remove, webhook.id)
+
+    async def _link_files(self, webhook: Webhook) -> None:
+        """Each try has fresh links, since the last one can be days after the first."""
+        for part in webhook.payload["data"]["message"]["parts"]:
+            if part["type"] == "file" and "id" in part:
+                part["url"] = (await self._links.linker()).url(part["id"])
 
     async def _post(self, session: aiohttp.ClientSession, webhook: Webhook) -> str | None:
         """Returns what went wrong, without the URL, which often holds a secret of its own."""

@@ -16,7 +16,7 @@ from turnstream.protocol.parts import (
 )
 
 Step = Text | Thinking | ToolUse | ToolPreview | Approval | Data | FilePart
-"""An event that only adds, or a file, which has no event."""
+"""An event that only adds."""
 Run = TextPart | ThinkingPart
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from turnstream.protocol.parts import Part, Tagged, Wire
+from turnstream.protocol.parts import FilePart, Part, Tagged, Wire
 
 
 class Usage(Wire, frozen=True, omit_defaults=False):
@@ -84,4 +84,6 @@ class Error(Tagged, frozen=True, tag="error"):
 
 
 Outcome = Done | Error
-Event = Text | Thinking | ToolUse | ToolPreview | Approval | Data | Snapshot | Done | Error
+Event = (
+    Text | Thinking | ToolUse | ToolPreview | Approval | Data | FilePart | Snapshot | Done | Error
+)

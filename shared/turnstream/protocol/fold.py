@@ -15,7 +15,7 @@ from turnstream.protocol.events import (
     ToolPreview,
     ToolUse,
 )
-from turnstream.protocol.parts import DataPart, Part, TextPart, ThinkingPart, ToolPart
+from turnstream.protocol.parts import DataPart, FilePart, Part, TextPart, ThinkingPart, ToolPart
 
 _PART_OF: dict[type, type[TextPart | ThinkingPart]] = {Text: TextPart, Thinking: ThinkingPart}
 _APPROVAL = {None: "pending", True: "approved", False: "denied"}
@@ -55,6 +55,8 @@ class Fold:
                 self._update_tool(event.id, approval=_APPROVAL[event.approved])
             case Data():
                 self._parts.append(DataPart(event.name, event.value))
+            case FilePart():
+                self._parts.append(event)
             case Snapshot():
                 self._restart(event.parts)
 

@@ -15,11 +15,14 @@ def stored_in(parts: Sequence[Part]) -> list[FilePart]:
     return [part for part in parts if isinstance(part, FilePart) and part.id]
 
 
-def attach(db: sa.Connection, owner: str, message_id: str, parts: Sequence[Part]) -> None:
-    if ids := {part.id for part in stored_in(parts)}:
-        owned = sa.select(sa.literal(message_id), _f.id).where(_f.id.in_(ids), _f.owner == owner)
-        insert = upsert(db.dialect, attachments).from_select([_a.message_id, _a.file_id], owned)
-        db.execute(insert.on_conflict_do_nothing())
+def attach(db: sa.Connection, owner: str, message_id: str, parts: Sequence[Part]) -> int:
+    """Returns how many of the parts' files are gone, or were attached to this message before."""
+    if not (ids := {part.id for part in stored_in(parts)}):
+        return 0
+    owned = sa.select(sa.literal(message_id), _f.id).where(_f.id.in_(ids), _f.owner == owner)
+    owned = owned.with_for_update(read=True, key_share=True)  # waits for a purge that has begun
+    insert = upsert(db.dialect, attachments).from_select([_a.message_id, _a.file_id], owned)
+    return len(ids) - len(db.execute(insert.on_conflict_do_nothing().returning(_a.file_id)).all())
 
 
 def release(db: sa.Connection, message_ids: sa.Select[str]) -> None:

@@ -19,6 +19,7 @@ class History(NamedTuple):
     text_bytes: int
     files_bytes: int
     """Of the stored files that they name."""
+    prompt_files_bytes: int = 0
 
 
 _path = tree.bounded_path("role", "parts", "files_bytes").c
@@ -44,8 +45,9 @@ def read(db: sa.Connection, turn_id: str, count: int, room: int = steps.ALL_BYTE
     parts_bytes = max((row[3] for row in rows), default=0)
     results_bytes = min(sum(row[5] or 0 for row in rows), max(0, MAX_BYTES - parts_bytes))
     sizes = parts_bytes + results_bytes, sum(row[4] for row in rows)
+    of_prompt = next((row[4] for row in reversed(rows) if row[1] == "user"), 0)
     if sum(sizes) > room:
-        return History(None, *sizes)
+        return History(None, *sizes, of_prompt)
     with_tools = {
         id: parts for id, _, parts, *_ in rows if any(isinstance(p, ToolPart) for p in parts)
     }
@@ -53,4 +55,4 @@ def read(db: sa.Connection, turn_id: str, count: int, room: int = steps.ALL_BYTE
     earlier = [
         HistoryMessage(role, parts, calls.get(id, {})) for id, role, parts, *_ in rows if parts
     ]
-    return History(earlier, *sizes)
+    return History(earlier, *sizes, of_prompt)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from turnstream.errors import Conflict
+from turnstream.errors import Conflict, NotFound
 from turnstream.protocol.entry import START
 from turnstream.protocol.message import new_id
 from turnstream.protocol.parts import text_of
@@ -180,5 +180,6 @@ def _write(
         others = backlog.require_room(db, owner, limit, leaving)
         guarded.apply(db, writes)
     for row in drafts:
-        attachments.attach(db, owner, row.id, row.parts)
+        if attachments.attach(db, owner, row.id, row.parts):
+            raise NotFound("file_not_found")
     return others

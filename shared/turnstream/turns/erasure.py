@@ -20,6 +20,7 @@ async def erase(backend: Backend, owner: str) -> int:
     while ids := await backend.db.run(retention.deleted_of, owner):
         await remove(backend, ids)
     await backend.db.run(retention.remove_unattached, owner)
+    await backend.files.erase(owner)
     return count
 
 

@@ -3,7 +3,7 @@
 The worker and `testing.Chat` both drive it:
 
 1. `claimed` and `begin` take what earlier attempts left, and give the turn to call the agent with.
-2. `take` turns each output into an event to log, or a `Save` to store before the agent goes on.
+2. `take` turns each output into an event to log, or a `Save` or `File` to store first.
 3. `end` says why the agent no longer runs. The first reason is the one that counts.
 4. `rest` says what becomes of the turn: `Commit`, `Wait`, `HandOver`, or None if it is not ours.
 """
@@ -15,14 +15,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from turnstream.authoring.agents import Recovery
-from turnstream.authoring.outputs import Output
+from turnstream.authoring.outputs import File, Output
 from turnstream.authoring.reply import Record, Reply
 from turnstream.authoring.turn import Turn
 from turnstream.errors import AgentError
 from turnstream.protocol import steps
 from turnstream.protocol.events import Approval, Done, Error, Event, Outcome, Usage
 from turnstream.protocol.fold import Journal
-from turnstream.protocol.parts import Part, ToolPart, ended
+from turnstream.protocol.parts import FilePart, Part, ToolPart, ended
 from turnstream.protocol.steps import Saved, Step
 from turnstream.text import clean
 
@@ -128,16 +128,22 @@ class TurnMachine:
         self._reply = Reply(self._turn, earlier.usage)
         return Opening(self._turn, parts, answers)
 
-    def take(self, output: Output) -> Event | Save | None:
+    def take(self, output: Output) -> Event | Save | File | None:
         """Raises if the output is wrong or past a limit. Pass that on to `fail`."""
         taken = self._reply.take(output)
         if not isinstance(taken, Record):
-            if taken is not None:
+            if taken is not None and not isinstance(taken, File):
                 self._journal.add(taken)
             return taken
         if taken.kind == steps.START:
             self._running_calls.add(taken.name)
         return self._save(Step(taken.kind, taken.name, taken.value), taken.events)
+
+    def file_stored(self, part: FilePart) -> Event:
+        """Call this once a `File` from `take` is stored, and log the event that it gives."""
+        event = self._reply.file_stored(part)
+        self._journal.add(event)
+        return event
 
     def progress(self) -> Save | None:
         """A step with what has been streamed since the last one, if anything has."""

@@ -4,6 +4,7 @@
 
 import asyncio
 import base64
+import contextlib
 import threading
 from dataclasses import dataclass
 from typing import TypedDict
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 import turnstream
 from tests.harness.processes import eventually
-from tests.harness.provider import DONE, RESET, call, calls, delta, fault_in, say, usage
+from tests.harness.provider import DONE, RESET, call, calls, delta, fault_in, refuse, say, usage
 from turnstream import Data, FilePart, HistoryMessage, TextPart, ThinkingPart, ToolPart, Turn, Usage
 from turnstream.adapters.history import chat_messages
 from turnstream.runtime import threads
@@ -460,3 +461,67 @@ async def test_pydantic_ai_keeps_the_prompts_files_out_of_its_checkpoint(pydanti
 
     assert len(str(checkpoints[-1])) < 10_000
     assert provider.messages[:2] == provider.requests[0]["messages"]
+
+
+async def test_a_retry_goes_on_from_a_tools_result(adapted, provider, local):
+    ran = []
+
+    def refund() -> str:
+        """Refund."""
+        ran.append("refund")
+        return "refunded"
+
+    provider.script(call("refund"), refuse(401), say("Done."))
+    client = await local.start(adapted(refund))
+    failed = await client.start()
+    await failed.finish()
+
+    answer = await client.json("POST", f"/turn/{failed.turn_id}/retry")
+
+    assert (answer["response"], ran) == ("Done.", ["refund"])
+    assert [m["role"] for m in provider.messages] == ["system", "user", "assistant", "tool"]
+    assert provider.messages[-1]["content"] == "refunded"
+
+
+@pytest.mark.parametrize("framework", ["pydantic-ai", "langgraph"])
+@pytest.mark.parametrize("crash_after", [1, 2, None])
+async def test_a_retry_never_resumes_an_approval_twice(
+    framework, crash_after, pydantic_agent, llm, provider
+):
+    paid = []
+
+    async def pay(amount: int) -> str:
+        """Pay."""
+        if framework == "pydantic-ai" or interrupt({"pay": amount}):
+            paid.append(amount)
+        return "paid"
+
+    if framework == "langgraph":
+        adapter = LangGraphAgent("a", create_agent(llm, [pay], checkpointer=InMemorySaver()))
+    else:
+        tools = [pydantic_ai.Tool(pay, requires_approval=True)]
+        inner = pydantic_agent(tools=tools, output_type=[str, pydantic_ai.DeferredToolRequests])
+        adapter = PydanticAIAgent("a", inner)
+
+    @turnstream.agent
+    async def failing_by_name(turn):
+        try:
+            async with contextlib.aclosing(adapter(turn)) as outputs:
+                async for output in outputs:
+                    yield output
+        except (openai.APIError, pydantic_ai.ModelHTTPError) as error:
+            raise turnstream.AgentError("Refused.") from error
+
+    chat = Chat(failing_by_name)
+    provider.script(calls(("pay", {"amount": 1}, "first")))
+    provider.respond = lambda _: refuse(401)
+    (question,) = (await chat.send("Pay")).pending
+    await chat.answer(question.id, True, crash_after=crash_after)
+    before = list(paid)
+    provider.script(calls(("pay", {"amount": 2}, "next")), say("Done."))
+
+    (question,) = (await chat.retry()).pending
+    result = await chat.answer(question.id, True)
+
+    assert (paid, result.text) == ([*before, 2], "Done.")
+    assert all(tool.preview is not None for tool in result.tools)

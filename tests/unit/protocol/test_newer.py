@@ -82,7 +82,8 @@ def test_a_rewrite_keeps_what_is_unknown():
     assert rewritten == [lapsed, odd, text | {"text": "New"}, {"type": "hologram"}]
 
 
-@given(st.lists(additions, max_size=6), parts, st.data())
+# An approval that lapses at the end is a gap by design, which `log_of` does not take.
+@given(st.lists(additions, max_size=6), parts.filter(lambda p: ended(p) == p), st.data())
 def test_the_event_stream_passes_it_on_and_the_other_formats_skip_it(additions, committed, data):
     known = [*additions, {"type": "snapshot", "parts": committed}]
     written = data.draw(from_a_newer_version(known))

@@ -88,7 +88,9 @@ class AiSdkEncoder(ChunkEncoder):
                     self._put("tool-output-denied", toolCallId=step.id)
                 self._approvals[step.id] = step.approved
             case Data() | FilePart():
-                part = DataPart(step.name, step.value) if isinstance(step, Data) else step
+                part = (
+                    DataPart(step.name, step.value) if isinstance(step, Data) else self.link(step)
+                )
                 fields = ui_messages.ui_part(part)
                 self._put(fields.pop("type"), **fields)
 

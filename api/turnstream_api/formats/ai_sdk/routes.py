@@ -16,6 +16,7 @@ from turnstream_api.formats.ai_sdk.body import ChatRequest, PostedMessage
 from turnstream_api.formats.ai_sdk.encoder import AiSdkEncoder
 from turnstream_api.formats.ai_sdk.ui_messages import UIMessage
 from turnstream_api.http import paging, requests
+from turnstream_api.http.address import Base
 from turnstream_api.http.openapi import START_REFUSALS, documented
 from turnstream_api.http.paging import Limit, Page, Position
 from turnstream_api.http.responses import json, turn_headers
@@ -138,7 +139,12 @@ async def stop(chat_id: str, asker: Asker, replica: Here) -> Response:
     "/{chat_id:path}/messages", **documented({200: Page[UIMessage], 400: "`invalid_cursor`"})
 )
 async def history(
-    chat_id: str, asker: Asker, replica: Here, cursor: str = "", limit: Limit = paging.MAX_LIMIT
+    chat_id: str,
+    asker: Asker,
+    replica: Here,
+    base: Base,
+    cursor: str = "",
+    limit: Limit = paging.MAX_LIMIT,
 ) -> Response:
     """The latest messages in the order that `useChat` holds them. The cursor leads further back.
 
@@ -148,4 +154,5 @@ async def history(
     rows: list[Row] = []
     if conversation_id := await replica.db.run(conversations.find, asker.owner, chat_id):
         rows = await replica.db.run(messages.page, asker.owner, conversation_id, count, before)
+    rows = await turns.linked(replica, rows, base)
     return json(paging.of_branch([ui_messages.message(row) for row in reversed(rows)], rows))

@@ -1,12 +1,13 @@
 """The AI SDK's message shape, to and from parts."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from turnstream.files import links
 from turnstream.protocol.difference import tidy
 from turnstream.protocol.events import Outcome
 from turnstream.protocol.message import Status
@@ -85,9 +86,11 @@ def result(preview: str, is_error: bool) -> Json:
     return {"output": preview}
 
 
-def held_parts(posted: Iterable[Json], stored: Iterable[Part]) -> list[Part]:
+def held_parts(posted: Iterable[Json], stored: Sequence[Part]) -> list[Part]:
     """What a client holds of a turn. It decides what that client is sent, and is never stored."""
     tools = {part.id: part for part in stored if isinstance(part, ToolPart)}
+    # The client has a link where the stored part has a path.
+    files = {(p.id, str(p.name)): p for p in stored if isinstance(p, FilePart) and p.id}
     held: list[Part] = []
     for part in posted:
         match part:
@@ -96,7 +99,8 @@ def held_parts(posted: Iterable[Json], stored: Iterable[Part]) -> list[Part]:
             case {"type": "reasoning", "text": str(text)}:
                 held.append(ThinkingPart(text))
             case {"type": "file", "mediaType": str(media_type), "url": str(url)}:
-                held.append(FilePart(media_type, url, part.get("filename")))
+                file = FilePart(media_type, url, part.get("filename"))
+                held.append(files.get((links.id_in(url) or "", str(file.name)), file))
             case {"type": str(kind), "data": value} if kind.startswith("data-"):
                 held.append(DataPart(kind.removeprefix("data-"), value))
             case {"toolCallId": str(call_id), "state": str(state)} if call_id in tools:

@@ -17,6 +17,7 @@ from turnstream_api.auth.identity import Asker, Identity
 from turnstream_api.formats.events.encoder import EventEncoder
 from turnstream_api.formats.fields import Name, PromptOptions
 from turnstream_api.http import requests
+from turnstream_api.http.address import Base, base_of
 from turnstream_api.http.openapi import START_REFUSALS, documented
 from turnstream_api.http.responses import json, turn_headers
 from turnstream_api.replica import Here, Replica
@@ -26,8 +27,8 @@ from turnstream_api.streaming.following import follow, or_come_back
 router = APIRouter(tags=["turns"])
 
 EVENTS = (
-    "`turn`, then any of `text`, `thinking`, `tool_use`, `tool_result`, `approval`, `data` and "
-    "`snapshot`, then one `done` or `error`."
+    "`turn`, then any of `text`, `thinking`, `tool_use`, `tool_result`, `approval`, `data`, `file` "
+    "and `snapshot`, then one `done` or `error`."
 )
 
 
@@ -176,14 +177,15 @@ async def get_turn(turn_id: str, request: Request, asker: Asker, replica: Here) 
     if requests.wants_stream(request):
         return await or_come_back(stream)
     turn = await replica.db.run(messages.get_turn, asker.owner, turn_id)
-    return json(await turns.shown(replica, await turns.as_it_stands(replica, turn)))
+    turn = await turns.as_it_stands(replica, turn)
+    return json(await turns.shown(replica, turn, base_of(request.scope)))
 
 
 @router.post("/turn/{turn_id}/stop", **documented({200: Message, 404: "`turn_not_found`"}))
-async def stop_turn(turn_id: str, asker: Asker, replica: Here) -> Response:
+async def stop_turn(turn_id: str, asker: Asker, replica: Here, base: Base) -> Response:
     """Stop the turn and answer with its committed message. Harmless twice or late."""
     turn = await replica.db.run(messages.get_turn, asker.owner, turn_id)
-    return json(await turns.shown(replica, await turns.stop(replica, turn)))
+    return json(await turns.shown(replica, await turns.stop(replica, turn), base))
 
 
 @router.post(
@@ -206,4 +208,4 @@ async def answer_approval(
     decision = await requests.small_body(request, asker, Decision)
     turn = await replica.db.run(messages.get_turn, asker.owner, turn_id)
     turn = await turns.answer_approval(replica, turn, call_id, decision.approved)
-    return json(await turns.shown(replica, turn))
+    return json(await turns.shown(replica, turn, base_of(request.scope)))

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from turnstream.errors import Refusal
+from turnstream.files import links
 from turnstream.protocol.events import Event, Text, Thinking, ToolPreview, ToolUse
 from turnstream.protocol.fold import fold
 from turnstream.protocol.parts import FilePart, Part, TextPart, is_blank, text_of
@@ -156,7 +157,11 @@ def _part(piece: Any) -> Part:
             "file_url": str(url),
         }:
             return _file(url, piece.get("filename"), "application/octet-stream")
-    raise _unsupported("content other than text, `image_url`, `file_data` and `file_url`")
+        case {"type": "input_image" | "input_file", "file_id": str(file_id)}:
+            return requests.convert({"id": file_id, "name": piece.get("filename")}, File).part()
+    raise _unsupported(
+        "content other than text, `image_url`, `file_data`, `file_url` and `file_id`"
+    )
 
 
 def _file(url: str, name: Any, fallback: str) -> FilePart:
@@ -164,5 +169,5 @@ def _file(url: str, name: Any, fallback: str) -> FilePart:
         media_type = mimetypes.guess_type(url[:2000])[0] or mimetypes.guess_type(str(name))[0]
     except ValueError:
         raise _unsupported("a URL that does not parse") from None
-    file = requests.convert({"mediaType": media_type or fallback, "url": url, "name": name}, File)
-    return file.part()
+    media_type = None if links.id_in(url) else media_type or fallback  # a stored file has its own
+    return requests.convert({"mediaType": media_type, "url": url, "name": name}, File).part()

@@ -1,0 +1,1 @@
+"""Stored files: their bytes, the links to them, and how they enter and leave messages."""
