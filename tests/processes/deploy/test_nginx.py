@@ -7,8 +7,9 @@ import httpx
 import pytest
 
 from tests.harness.client import SSE, Client
+from tests.harness.files import MIB, count
 from tests.harness.nginx import SHIPPED, Nginx
-from tests.harness.processes import free_port
+from tests.harness.processes import eventually, free_port
 from tests.harness.raw import Connections, head
 from turnstream_api.server import KEEP_ALIVE_S
 
@@ -118,3 +119,17 @@ async def test_the_proxy_takes_a_large_prompt_and_hides_the_metrics(shipped, scr
     await shipped.start("x" * 2_000_000)
     assert len((await scripted.next_run()).turn.prompt) == 2_000_000
     assert (await shipped.get("/metrics")).status_code == 404
+
+
+async def test_the_shipped_proxy_passes_a_large_upload_on_as_it_arrives(shipped, local):
+    async def body():
+        yield bytes(2 * MIB)
+        await eventually(lambda: count(local, "file_chunks"))
+        for _ in range(68):
+            yield bytes(MIB)
+
+    headers = {"content-length": str(70 * MIB), "x-forwarded-proto": "https"}
+    file = await shipped.json("POST", "/api/files", content=body(), headers=headers)
+
+    assert file["size"] == 70 * MIB
+    assert file["url"].startswith(f"https://127.0.0.1:{shipped.base_url.port}/api/files/")
