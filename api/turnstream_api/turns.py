@@ -44,7 +44,7 @@ async def start(replica: Replica, submission: Submission, resuming: str | None =
         raise
     if not is_behind:
         try:
-            length = await replica.hub.enqueue(turn, backlog)
+            length = await replica.backend.queue.enqueue(turn.job, backlog)
             replica.catalog.queue_lengths[turn.job.agent] = length
         except Rejected:
             replica.tasks.start(stranded.fail(replica.backend, turn.id))

@@ -33,9 +33,6 @@ class Hub:
         self.subscribed = asyncio.Event()
         self.seats = Seats()
 
-    async def enqueue(self, turn: Row, backlog: int) -> int:
-        return (await self._backend.queue.enqueue(turn.job, backlog))[0]
-
     def viewer(self, turn: Row, cursor: bytes, until_waiting: bool) -> Viewer:
         """A new viewer, unless its owner has too many. It hears nothing until it is attached."""
         limit = self._backend.settings.max_viewers_per_owner
@@ -101,7 +98,7 @@ class Hub:
             await self._check_rows(batch)
 
     async def _check_logs(self, turns: list[bytes]) -> None:
-        log_ends = await self._backend.log.follow(turns, self._subscriber)
+        log_ends = await self._backend.log.subscribe(turns, self._subscriber)
         for turn, log_end in zip(turns, log_ends, strict=True):
             for viewer in self._viewers.get(turn, ()):
                 if viewer.machine.needs_log(log_end):

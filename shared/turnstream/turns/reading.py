@@ -67,7 +67,7 @@ async def page(backend: Backend, row: Row, start: bytes, subscriber: str = "") -
     log_end = cursor
     if more and row.unfinished and ID.fullmatch(start.decode()):
         # Readers use each page as it comes, so the log's end is checked with the first.
-        [log_end] = await backend.log.follow([turn], subscriber)
+        [log_end] = await backend.log.subscribe([turn], subscriber)
         if log_end == START:  # another reader may have just deleted it for what it found there
             return Page(row)
     ending = None

@@ -17,7 +17,7 @@ def no_sweep(monkeypatch):
     monkeypatch.setattr(hub, "SWEEP_S", 3600)
 
 
-async def test_a_turn_that_the_rescuer_enqueued_first_is_seen_and_leaves_no_follower(
+async def test_a_turn_that_the_rescuer_enqueued_first_is_seen_and_leaves_no_subscriber(
     local, scripted, monkeypatch
 ):
     client = await local.start(scripted)

@@ -8,7 +8,7 @@ from turnstream.protocol.events import Snapshot
 from turnstream.runtime.tasks import background
 
 
-async def test_a_large_flush_reaches_each_follower_whole_and_in_order(local):
+async def test_a_large_flush_reaches_each_subscriber_whole_and_in_order(local):
     backend = await local.connect()
     lines = [entry.line(b"t", b"1-0", entry.START, Snapshot([]))]
     lines += [entry.line(b"t", b"1-%d" % (n + 1), b"1-%d" % n, Text("x")) for n in range(2500)]
@@ -20,7 +20,7 @@ async def test_a_large_flush_reaches_each_follower_whole_and_in_order(local):
             ready = asyncio.Event()
             tasks.start(backend.redis.listen(name, messages.put_nowait, ready.set))
             await ready.wait()
-            await backend.log.follow([b"t", b"t"], name)
+            await backend.log.subscribe([b"t", b"t"], name)
 
         assert await backend.log.append(unfollowed + b"".join(lines)) == set()
 

@@ -14,8 +14,8 @@ UNATTENDED_S = 60
 _RESTATE_CHANNEL = "restate"
 _APPEND = Script("log/append")
 _ERASE = Script("log/erase")
-_READ = Script("log/followers", "log/range", "log/read")
-_FOLLOW = Script("log/followers", "log/range", "log/follow")
+_READ = Script("log/subscribers", "log/range", "log/read")
+_SUBSCRIBE = Script("log/subscribers", "log/range", "log/subscribe")
 
 
 def after(id: bytes) -> bytes:
@@ -35,15 +35,15 @@ class Log:
         return set(await self._redis.run(_APPEND, lines, END, *self.ttls_ms))
 
     async def read(
-        self, turn: bytes, start: bytes, follower: str = ""
+        self, turn: bytes, start: bytes, subscriber: str = ""
     ) -> tuple[list[Entry], bytes, bool]:
         """A page of entries from `start`, the last id looked at, and whether more may follow.
 
-        `follower` names a channel. Once the last page is read, each later entry is published to it.
+        Once the last page is read, each later entry is published to the channel `subscriber`.
         For entries that anyone will see, use `reading.page`, which checks them against SQL.
         """
         lines, last, more = await self._redis.run(
-            _READ, turn, start, END, follower, self._open_ttl_ms
+            _READ, turn, start, END, subscriber, self._open_ttl_ms
         )
         return parse(lines), last, bool(more)
 
@@ -52,10 +52,10 @@ class Log:
         key = f"{self._redis.prefix}log:{turn_id}"
         return bool(await self._redis.call(self._redis.execute("EXISTS", key)))
 
-    async def follow(self, turns: Sequence[bytes], follower: str) -> list[bytes]:
-        """Register the follower again, in case Redis lost it. Returns each log's last id."""
+    async def subscribe(self, turns: Sequence[bytes], subscriber: str) -> list[bytes]:
+        """Register the subscriber again, in case Redis lost it. Returns each log's last id."""
         tails: list[bytes] = await self._redis.run(
-            _FOLLOW, b" ".join(turns), END, follower, self._open_ttl_ms
+            _SUBSCRIBE, b" ".join(turns), END, subscriber, self._open_ttl_ms
         )
         return tails
 

@@ -3,7 +3,7 @@
 -- Returns the turns whose logs did not end where the writer expected.
 local prefix, text, closing_id, open_ttl, closed_ttl = unpack(ARGV)
 
-local logs, followers_of = prefix .. "log:", prefix .. "followed:"
+local logs, subscribers_of = prefix .. "log:", prefix .. "followed:"
 local find, sub, try = string.find, string.sub, redis.pcall
 local refused, verdict = {}, {}
 
@@ -34,16 +34,16 @@ local function append(turn, id, attempt, line)
   return false
 end
 
--- `keys` has the followers' key for each line. Lines with the same followers go in one message.
+-- `keys` has the subscribers' key for each line. Lines with the same subscribers go in one message.
 local function publish(lines, keys)
   local batches = {}
-  for index, followers in ipairs(redis.call("MGET", unpack(keys))) do
-    local batch = batches[followers]
-    if batch then batch[#batch + 1] = lines[index] else batches[followers] = { lines[index] } end
+  for index, subscribers in ipairs(redis.call("MGET", unpack(keys))) do
+    local batch = batches[subscribers]
+    if batch then batch[#batch + 1] = lines[index] else batches[subscribers] = { lines[index] } end
   end
-  for followers, batch in pairs(batches) do
-    for follower in string.gmatch(followers or "", "%S+") do
-      redis.call("PUBLISH", prefix .. follower, table.concat(batch))
+  for subscribers, batch in pairs(batches) do
+    for subscriber in string.gmatch(subscribers or "", "%S+") do
+      redis.call("PUBLISH", prefix .. subscriber, table.concat(batch))
     end
   end
 end
@@ -61,7 +61,7 @@ while at < #text do
     if id == closing_id or not refused[turn] then
       if append(turn, id, attempt, line) then
         count = count + 1
-        lines[count], keys[count] = line, followers_of .. turn
+        lines[count], keys[count] = line, subscribers_of .. turn
         if id == closing_id then closed[#closed + 1] = keys[count] end
       else
         refused[turn] = true

@@ -1,6 +1,6 @@
--- Read a page of a log, and have later entries published to the follower, if one is named.
+-- Read a page of a log, and have later entries published to the subscriber, if one is named.
 -- Returns the page's lines, the last id that it looked at, and 1 if the page was full.
-local _, turn, start, closing_id, follower, ttl = unpack(ARGV)
+local _, turn, start, closing_id, subscriber, ttl = unpack(ARGV)
 
 local PAGE_BYTES, MOST_IN_A_STEP = 65536, 100
 local sub = string.sub
@@ -23,5 +23,5 @@ end
 
 local closed = last == closing_id
 local full = bytes >= PAGE_BYTES and not closed
-if follower ~= "" and not full and not closed then add_follower(turn, follower, ttl) end
+if subscriber ~= "" and not full and not closed then add_subscriber(turn, subscriber, ttl) end
 return { table.concat(lines), last, full and 1 or 0 }

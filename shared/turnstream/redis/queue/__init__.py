@@ -16,7 +16,7 @@ CANCEL_CHANNEL = "cancel"
 HANDICAP_MS = 1000
 """A new turn is queued as if it had come this much later for each of its owner's active turns."""
 
-_ENQUEUE = Script("queue/jobs", "log/followers", "queue/enqueue")
+_ENQUEUE = Script("queue/jobs", "queue/enqueue")
 _ALONE = Script("queue/alone")
 _CLAIM = Script("queue/jobs", "queue/claim")
 _RENEW = Script("queue/jobs", "queue/renew")
@@ -44,17 +44,10 @@ class Queue:
         self._redis = redis
         self._rounds = itertools.count()
 
-    async def enqueue(
-        self, job: Job, backlog: int = 0, follower: str = "", ttl_ms: int = 0
-    ) -> tuple[int, bool]:
-        """Returns the queue's length, and whether the follower's channel will get every entry.
-
-        `backlog` is the owner's other active turns.
-        """
-        length, in_time = await self._redis.run(
-            _ENQUEUE, *job, arq_jobs.encode(job.turn_id), backlog * HANDICAP_MS, follower, ttl_ms
-        )
-        return length, bool(in_time)
+    async def enqueue(self, job: Job, backlog: int = 0) -> int:
+        """Returns the queue's length. `backlog` is the owner's other active turns."""
+        payload = arq_jobs.encode(job.turn_id)
+        return int(await self._redis.run(_ENQUEUE, *job, payload, backlog * HANDICAP_MS))
 
     async def length(self, agent: str, owner: str | None = None) -> int:
         """How many turns wait for this agent: all, or one owner's."""
