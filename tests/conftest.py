@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import subprocess
 
@@ -34,9 +35,17 @@ def pytest_addoption(parser):
 
 
 def pytest_xdist_auto_num_workers():
-    """Two for each core, since a test waits about as long as it and its servers compute."""
+    """Three for two cores, since a test waits for about a third of its time.
+
+    More would finish no sooner, and would starve the processes whose leases the tests time.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(2 * cores, 8)
+    return min(cores + (cores + 1) // 2, 8)
+
+
+def pytest_collection_finish():
+    # As in a real replica: a full collection of all that is imported would stall the event loop.
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
