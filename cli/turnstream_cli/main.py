@@ -1,6 +1,7 @@
 """Reads the command line and `.env`, then runs one command."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -28,6 +29,8 @@ SETTING_FLAGS = ("agents", "model", "openai_base_url", "metrics_port")
 
 
 def main() -> None:
+    # Collect garbage seldom: a collection stalls every stream, and imports make little to collect.
+    gc.set_threshold(20_000, 20, 20)
     parser = argparse.ArgumentParser(prog="turnstream")
     parser.add_argument("--version", action="version", version=version("turnstream"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -65,7 +65,6 @@ def run(settings: Settings, work: Callable[[Backend], Awaitable[None]]) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # A full collection stalls every stream, so the modules just imported are left out of it.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
 
     async def connected() -> None:
         status = 1
