@@ -36,7 +36,6 @@ _OTHER_SESSIONS = (
 )
 # PostgreSQL shows a session's query only to its own user.
 _SEEMS_OLD = "(query LIKE :column OR query = '<insufficient privilege>')"
-_ANY_SESSION = sa.text(f"SELECT EXISTS (SELECT {_OTHER_SESSIONS})")
 _RECENT_OLD_SESSION = sa.text(
     f"SELECT EXISTS (SELECT {_OTHER_SESSIONS} AND query LIKE :column"
     f" AND query_start > clock_timestamp() - interval '{PURGE_S} s')"
@@ -98,7 +97,7 @@ def refuse_by_queries(db: sa.Connection, redis_answered: bool) -> None:
         return
     db.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
     lock(db, "migrate")
-    if migrate.version(db) != OLD_SCHEMA or not db.scalar(_ANY_SESSION):
+    if migrate.version(db) != OLD_SCHEMA:
         return
     db.exec_driver_sql("LOCK TABLE turnstream_messages")
     deadline = time.monotonic() + ROUND_S

@@ -67,10 +67,10 @@ def upgrade() -> None:
     drop_old(progress)
     progress.say("Building the indexes.")
     create_indexes()
-    shut_out_old_workers()
     if db.dialect.name == "postgresql" and progress.total:
         for table in ("conversations", "messages", "turns", "steps", "inputs", "files"):
             op.execute(f"ANALYZE turnstream_{table}")
+    shut_out_old_workers()  # last, because another copy of this command reads their heartbeats
 
 
 def add_columns() -> None:
