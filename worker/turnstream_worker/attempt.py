@@ -101,7 +101,10 @@ class Attempt:
         briefing = Briefing(self._backend, claim)
         with contextlib.ExitStack() as stack:
             if not self.ending.done() and (size := await retry_outages(briefing.measure)):
-                await self._wait_for_room(stack.enter_context(memory.request(claim.owner, size)))
+                room = stack.enter_context(memory.request(claim.owner, size))
+                if not room.done():
+                    briefing.unload()
+                    await self._wait_for_room(room)
             turn, log = await self._open(briefing)
             try:
                 attributes = {"turnstream.turn.id": claim.id, "gen_ai.agent.name": self.agent.name}
@@ -114,8 +117,6 @@ class Attempt:
                 await log.close()
 
     async def _wait_for_room(self, room: asyncio.Future[None]) -> None:
-        if room.done():
-            return
         patience_s = self._backend.settings.queue_timeout_s
         either: list[asyncio.Future[Any]] = [room, self.ending]
         await asyncio.wait(either, timeout=patience_s, return_when=asyncio.FIRST_COMPLETED)

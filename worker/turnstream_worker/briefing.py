@@ -13,7 +13,9 @@ from turnstream.store.turns import Claim
 from turnstream.text import MAX_VALUES
 
 SMALL_BYTES = 64 * 1024
-"""A turn with no more than this to load needs no room, and is read in one go."""
+"""A turn with no more than this to load needs no room."""
+FIRST_READ_BYTES = 2**20
+"""A history up to this size is read as it is measured, which saves the first token a query."""
 COPIES = 3
 """What is loaded is also held as a model's messages, and as the body of its request."""
 VALUE_BYTES = 70
@@ -39,7 +41,7 @@ class Briefing:
         """The bytes of room that `load` needs."""
         claim = self._claim
         self._past = past = await self._backend.db.run(
-            history.read, claim.id, self._count, SMALL_BYTES
+            history.read, claim.id, self._count, FIRST_READ_BYTES
         )
         own = claim.json_bytes + claim.events_bytes + claim.values_bytes
         files = loading.most_bytes(
@@ -49,6 +51,10 @@ class Briefing:
         if size <= SMALL_BYTES and claim.request:
             return 0
         return COPIES * size + VALUE_BYTES * min(claim.json_bytes // 3, MAX_VALUES)
+
+    def unload(self) -> None:
+        """Drop what `measure` has read. A turn that waits for room must not take any meanwhile."""
+        self._past = self._past._replace(messages=None)
 
     async def load(self, parts: list[Part]) -> Turn:
         """The history ends at the turn's own prompt. `parts` are what it has saved of its reply."""
