@@ -15,7 +15,7 @@ parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--turns", type=int, default=600, help="send at least this many")
 parser.add_argument("--faults", type=int, default=len(DECK))
 parser.add_argument("--users", type=int, default=60, help="clients at once")
-parser.add_argument("--sabotage", choices=["fence", "gap"], help="break a safeguard on purpose")
+parser.add_argument("--sabotage", choices=["fence", "gap", "forget"], help="break a safeguard")
 options = parser.parse_args()
 options.faults = schedule(options.seed, options.faults)
 

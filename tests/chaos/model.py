@@ -1,10 +1,11 @@
 """The model behind the `tools` agent: it charges, asks to refund, then counts like the others."""
 
 import asyncio
+import json
 import secrets
 
-from tests.chaos.agents import PAUSE_S
-from tests.harness.provider import call, say
+from tests.chaos.script import PAUSE_S, order_in
+from tests.harness.provider import RESET, call, refuse, say
 
 
 class Pause(asyncio.Event):
@@ -12,11 +13,27 @@ class Pause(asyncio.Event):
         await asyncio.sleep(PAUSE_S)
 
 
-def respond(body):
-    messages = body["messages"]
-    prompt = max(index for index, message in enumerate(messages) if message["role"] == "user")
-    results = sum(message["role"] == "tool" for message in messages[prompt:])
-    if results < 2:
-        return call(["charge", "refund"][results])
-    run, count = secrets.token_hex(2), int(messages[prompt]["content"].split()[-1])
-    return say(*(step for number in range(count) for step in (f"{number}:{run} ", Pause())))
+class Model:
+    """An order to fail is carried out between the two tools if it is even, else in the text."""
+
+    def __init__(self):
+        self._failed = set()
+
+    def __call__(self, body):
+        order, results = None, 0
+        for message in body["messages"]:
+            if message["role"] == "user" and (found := order_in(json.dumps(message["content"]))):
+                order, results = found, 0
+            results += message["role"] == "tool"
+        if results == 1 and order.fails_at % 2 == 0 and self._fails(order):
+            return refuse(403, "As ordered.")
+        if results < 2:
+            return call(["charge", "refund"][results])
+        run = secrets.token_hex(2)
+        steps = [step for number in range(order.words) for step in (f"{number}:{run} ", Pause())]
+        return say(*steps[: 2 * order.fails_at], RESET) if self._fails(order) else say(*steps)
+
+    def _fails(self, order):
+        first = order.fails_at > 0 and order.tag not in self._failed
+        self._failed.add(order.tag)
+        return first

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from turnstream.protocol import chain
 from turnstream.protocol.entry import order
 from turnstream.redis.queue import Queue
-from turnstream.store import turns
+from turnstream.store import steps, turns
 from turnstream.store.database import transaction
 from turnstream.turns import endings
 from turnstream_cli.main import main
@@ -41,6 +41,11 @@ def gap():
         return advance(position, chained, whole=whole)
 
     chain.advance = trusting
+
+
+def forget():
+    """A retry is not told which tool calls have been made."""
+    steps.copy_calls = lambda *_: None
 
 
 def die_before_enqueue():
