@@ -130,15 +130,15 @@ class Turnstream:
     async def wait(self, owner: str, turn_id: str) -> Message:
         """The turn's message, once it has ended or waits for an approval."""
         replica = self._replica
-        turn = await replica.db.run(messages.get_turn, owner, turn_id)
+        turn = await replica.db.run(messages.get_turn_outline, owner, turn_id)
         # It listens for a client's leaving, and there is no client.
         await streams.wait_for_rest(replica, turn, asyncio.Future)
         return await turns.shown(
-            replica, await replica.db.run(messages.get_turn, owner, turn_id), self._prefix
+            replica, await replica.db.run(messages.get_turn_outline, owner, turn_id), self._prefix
         )
 
     async def stop(self, owner: str, turn_id: str) -> Message:
-        turn = await self._replica.db.run(messages.get_turn, owner, turn_id)
+        turn = await self._replica.db.run(messages.get_turn_outline, owner, turn_id)
         return await turns.shown(self._replica, await turns.stop(self._replica, turn), self._prefix)
 
     def export(self, owner: str) -> AsyncIterator[dict[str, Any]]:

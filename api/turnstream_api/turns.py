@@ -27,7 +27,7 @@ MAX_KEY_CHARS = 255
 
 
 async def start(replica: Replica, submission: Submission, resuming: str | None = None) -> Row:
-    """Start a turn, or find the one that an earlier copy of this request started."""
+    """Start a turn, or find the outline of one that an earlier copy of this request started."""
     if len(submission.idempotency_key or "") > MAX_KEY_CHARS:
         message = f"Idempotency-Key may have at most {MAX_KEY_CHARS} characters."
         raise Refusal(400, "invalid_request", message)
@@ -60,7 +60,7 @@ async def _started_before(
 ) -> Row | None:
     turn = None
     if turn_id:
-        turn = await replica.db.run(messages.get_turn, submission.owner, turn_id)
+        turn = await replica.db.run(messages.get_turn_outline, submission.owner, turn_id)
     elif submission.idempotency_key:
         turn = await replica.db.run(repeats.by_key, submission.owner, submission.idempotency_key)
     elif submission.is_resent:
@@ -109,7 +109,8 @@ def check_length(replica: Replica, text: str) -> None:
 async def stop(replica: Replica, turn: Row) -> Row:
     """Stop a turn, if it has not finished, and return its committed row."""
     await endings.mark_and_stop(replica.backend, turn.id)
-    return await replica.db.run(messages.get_turn, turn.owner, turn.id)
+    turn = await replica.db.run(messages.get_turn_outline, turn.owner, turn.id)
+    return await replica.hub.reads.whole(turn)
 
 
 async def stop_all(
@@ -136,15 +137,16 @@ async def answer_approval(replica: Replica, turn: Row, call_id: str, approved: b
 
 async def as_it_stands(replica: Replica, turn: Row) -> Row:
     """The row, with whatever an unfinished turn has streamed since it was last saved."""
+    turn = await replica.hub.reads.whole(turn)
     if turn.unfinished:
         with contextlib.suppress(Unavailable):
             turn, parts, _ = await reading.latest(replica.backend, turn)
-            return replace(turn, parts=parts)
+            return replace(turn, parts=parts, lacks_parts=False)
     return turn
 
 
 async def shown(replica: Replica, row: Row, base: str) -> Message:
-    [message] = await all_shown(replica, [row], base)
+    [message] = await all_shown(replica, [await replica.hub.reads.whole(row)], base)
     return message
 
 

@@ -14,6 +14,7 @@ from turnstream.runtime.tasks import background, every
 from turnstream.store import messages
 from turnstream.store.rows import Row
 from turnstream.turns import reading
+from turnstream_api.viewers.large_reads import LargeReads
 from turnstream_api.viewers.machine import Machine
 from turnstream_api.viewers.seats import Seat, Seats
 from turnstream_api.viewers.viewer import Viewer
@@ -32,6 +33,7 @@ class Hub:
         self._viewers: dict[bytes, set[Viewer]] = {}
         self.subscribed = asyncio.Event()
         self.seats = Seats()
+        self.reads = LargeReads(backend)
 
     def viewer(self, turn: Row, cursor: bytes, until_waiting: bool) -> Viewer:
         """A new viewer, unless its owner has too many. It hears nothing until it is attached."""
@@ -42,7 +44,7 @@ class Hub:
             message = f"An owner may have at most {limit} streams open on one replica."
             raise Refusal(429, "too_many_viewers", message, retry_after=1, turnId=turn.id)
         machine = Machine(turn, cursor, until_waiting=until_waiting)
-        return Viewer(self._backend, self._subscriber, machine)
+        return Viewer(self._backend, self.reads, self._subscriber, machine)
 
     @contextlib.contextmanager
     def attach(self, viewer: Viewer, drop: Callable[[], object]) -> Iterator[Seat]:
@@ -86,6 +88,7 @@ class Hub:
 
     async def _sweep(self) -> None:
         """Check quiet turns against the log and SQL. Nothing promises that a publish arrives."""
+        self.reads.forget()
         quiet = [
             turn
             for turn, viewers in self._viewers.items()
@@ -119,7 +122,7 @@ class Hub:
                 changed.append(turn.decode())
         if not changed:
             return
-        rows = {row.id: row for row in await db.run(messages.by_ids, changed)}
+        rows = {row.id: row for row in await db.run(messages.outlines, changed)}
         for turn_id in changed:
             for viewer in self._viewers.get(turn_id.encode(), ()):
                 viewer.nudge(rows.get(turn_id) or reading.deleted(viewer.machine.row))

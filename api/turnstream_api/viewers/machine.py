@@ -13,12 +13,11 @@ import enum
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
 
 from turnstream.protocol import chain, entry
 from turnstream.protocol.entry import END, NOTHING, START, UNKNOWN, Entry, order
 from turnstream.protocol.events import Approval, Event, Snapshot
-from turnstream.protocol.parts import ToolPart, size_of
+from turnstream.protocol.parts import ToolPart
 from turnstream.redis.log import after
 from turnstream.store.rows import Row
 from turnstream.turns.reading import Page, Progress, fingerprint
@@ -28,8 +27,6 @@ MAX_INBOX_BYTES = 128 * 1024
 BATCH_BYTES = 32 * 1024
 ENTRY_BYTES = 200
 """What an entry takes besides its JSON."""
-MAX_ROW_BYTES = 32 * 1024
-"""A viewer does not keep a larger row's parts, and reads them again when it needs them."""
 
 
 class State(enum.Enum):
@@ -119,7 +116,7 @@ class Machine:
         # A client that had the outcome of a turn that is unfinished saw it before a restore.
         self.cursor = UNKNOWN if cursor == END else cursor
         self.row = row
-        """The turn's row as last read, perhaps without its parts."""
+        """The outline of the turn's row as last read. A viewer never keeps large parts."""
         self._keep(row)
         self._fall_behind()
         self._trust = Trust.ROW if cursor in (START, row.entry_id) else Trust.NOTHING
@@ -224,7 +221,7 @@ class Machine:
             return self._send(entries, cursor, State.BEHIND)
         if not self._row_adds(cursor):
             return self._caught_up(entries, cursor)
-        if has_parts(self.row):
+        if not self.row.lacks_parts:
             return self._finish_from(self.row, page)
         self.state, self._last_page = State.READING_PARTS, page
         return ReadRow(self.row)
@@ -333,16 +330,7 @@ class Machine:
     def _keep(self, row: Row) -> None:
         if row.unfinished and not self.row.unfinished:
             return  # it was read before the one that is kept
-        is_small = size_of(row.parts) <= MAX_ROW_BYTES
-        self.row = row if is_small else _WithoutParts(**asdict(replace(row, parts=[])))
-
-
-class _WithoutParts(Row, frozen=True):
-    pass
-
-
-def has_parts(row: Row) -> bool:
-    return not isinstance(row, _WithoutParts)
+        self.row = row.outline()
 
 
 def _entry_of(row: Row, *, log_agrees: bool) -> Entry:

@@ -10,6 +10,7 @@ from turnstream.protocol.entry import Entry
 from turnstream.runtime.outage import retry_outages
 from turnstream.store.rows import Row
 from turnstream.turns import reading
+from turnstream_api.viewers.large_reads import LargeReads
 from turnstream_api.viewers.machine import (
     Action,
     AskToRestate,
@@ -20,18 +21,20 @@ from turnstream_api.viewers.machine import (
     Send,
     State,
     Wait,
-    has_parts,
 )
 
 
 class Viewer:
-    def __init__(self, backend: Backend, subscriber: str, machine: Machine) -> None:
+    def __init__(
+        self, backend: Backend, reads: LargeReads, subscriber: str, machine: Machine
+    ) -> None:
         self.machine = machine
         self.waiting_row: Row | None = None
         """Once the machine is `WAITING`, the row that says so, with all its parts."""
         self.send_directly: Callable[[Entry], bool] | None = None
         """May send an entry there and then, which saves waking a task. Returns whether it did."""
         self._backend = backend
+        self._reads = reads
         self._subscriber = subscriber
         self._waiter: asyncio.Future[None] | None = None
         self._loop = asyncio.get_running_loop()
@@ -72,7 +75,7 @@ class Viewer:
         match action:
             case ReadLog(row, start):
                 try:
-                    page = await reading.page(backend, row, start, self._subscriber)
+                    page = await self._reads.page(row, start, self._subscriber)
                 except Unavailable:
                     return machine.log_unavailable()
                 return machine.log_read(page)
@@ -82,7 +85,7 @@ class Viewer:
                     self.waiting_row = row
                 return action
             case ReadLatest(row):
-                row = row if has_parts(row) else await self._read_row(row)
+                row = await self._read_row(row) if row.lacks_parts else row
                 latest = reading.Progress(row, row.parts, row.entry_id)
                 with contextlib.suppress(Unavailable):
                     latest = await reading.latest(backend, row)
@@ -93,4 +96,6 @@ class Viewer:
         return Send()
 
     async def _read_row(self, row: Row) -> Row:
-        return await retry_outages(lambda: reading.current(self._backend, row))
+        if not row.lacks_parts:
+            row = await retry_outages(lambda: reading.current(self._backend, row))
+        return await retry_outages(lambda: self._reads.whole(row))

@@ -23,7 +23,7 @@ from turnstream.store import (
 from turnstream.store.columns import encoded
 from turnstream.store.guarded import Insert, Update
 from turnstream.store.line import Unfinished
-from turnstream.store.rows import SELECT, Row, all_rows, first_row
+from turnstream.store.rows import SELECT, SELECT_OUTLINE, Row, all_rows, first_row
 from turnstream.store.schema import NOT_ENDED, messages, now, turns
 
 PAGE_BYTES = 4 * 2**20
@@ -31,9 +31,9 @@ PAGE_BYTES = 4 * 2**20
 
 _m, _t, _c = messages.c, turns.c, schema.conversations.c
 _BY_ID = SELECT.where(_m.id == sa.bindparam("id"))
-_OWNED = _BY_ID.where(
-    _c.id == _m.conversation_id, _c.owner == sa.bindparam("owner"), _c.deleted_at.is_(None)
-)
+_OUTLINE = SELECT_OUTLINE.where(_m.id == sa.bindparam("id"))
+_IS_OWNED = _c.id == _m.conversation_id, _c.owner == sa.bindparam("owner"), _c.deleted_at.is_(None)
+_OWNED, _OWNED_OUTLINE = _BY_ID.where(*_IS_OWNED), _OUTLINE.where(*_IS_OWNED)
 
 
 def owned(db: sa.Connection, owner: str, message_id: str) -> Row | None:
@@ -41,15 +41,22 @@ def owned(db: sa.Connection, owner: str, message_id: str) -> Row | None:
 
 
 def get_turn(db: sa.Connection, owner: str, turn_id: str) -> Row:
-    row = owned(db, owner, turn_id)
+    return _turn(owned(db, owner, turn_id))
+
+
+def get_turn_outline(db: sa.Connection, owner: str, turn_id: str) -> Row:
+    return _turn(first_row(db, prepared.rows(db, _OWNED_OUTLINE, {"id": turn_id, "owner": owner})))
+
+
+def _turn(row: Row | None) -> Row:
     if row is None or not row.is_turn:
         raise NotFound("turn_not_found")
     return row
 
 
 def get_turn_with_notes(db: sa.Connection, owner: str, turn_id: str) -> tuple[Row, dict[str, Any]]:
-    """The notes are what a wire format stored of the turn's request."""
-    turn = get_turn(db, owner, turn_id)
+    """Its outline, and what a wire format stored of its request."""
+    turn = get_turn_outline(db, owner, turn_id)
     return turn, msgspec.json.decode(request_of(db, turn_id).get("notes", b"{}"))
 
 
@@ -76,6 +83,22 @@ def by_ids(db: sa.Connection, ids: Sequence[str]) -> list[Row]:
     return all_rows(db, db.execute(SELECT.where(_m.id.in_(ids))))
 
 
+def outline(db: sa.Connection, message_id: str) -> Row | None:
+    """For callers that have already checked the owner."""
+    return first_row(db, prepared.rows(db, _OUTLINE, {"id": message_id}))
+
+
+def outlines(db: sa.Connection, ids: Sequence[str]) -> list[Row]:
+    """For callers that have already checked the owner."""
+    return all_rows(db, db.execute(SELECT_OUTLINE.where(_m.id.in_(ids))))
+
+
+def head_outline(db: sa.Connection, owner: str, conversation_id: str) -> Row | None:
+    """The last message of the current branch."""
+    head_id = conversations.get(db, owner, conversation_id).head_id
+    return outline(db, head_id) if head_id else None
+
+
 def progress(db: sa.Connection, ids: Sequence[str]) -> dict[str, tuple[Status, str]]:
     """The status and cursor of those turns that are still unfinished."""
     query = sa.select(_t.id, _t.status, _t.cursor).where(_t.id.in_(ids), NOT_ENDED)
@@ -98,10 +121,10 @@ def page(
 
 
 def running_turn(db: sa.Connection, owner: str, conversation_id: str) -> Row | None:
-    """The oldest unfinished turn. One that is being stopped counts only if there is no other."""
+    """The oldest unfinished turn's outline. One that is being stopped comes after any other."""
     conversations.get(db, owner, conversation_id)
     turn = min(line.unfinished(db, owner, conversation_id), key=lambda t: t.stopping, default=None)
-    return turn and by_id(db, turn.id)
+    return turn and outline(db, turn.id)
 
 
 def shown(db: sa.Connection, rows: Sequence[Row]) -> list[Message]:

@@ -1,11 +1,11 @@
-"""Finding the turn that an earlier copy of a request started."""
+"""Finding the outline of the turn that an earlier copy of a request started."""
 
 from datetime import timedelta
 
 import sqlalchemy as sa
 
 from turnstream.store import conversations, prepared, schema
-from turnstream.store.rows import SELECT, Row, first_row
+from turnstream.store.rows import SELECT_OUTLINE, Row, first_row
 from turnstream.store.schema import NOT_ENDED, now
 
 RESEND_DELAY = timedelta(seconds=15)
@@ -15,7 +15,9 @@ RECENT = 2000
 
 _c, _m, _t = schema.conversations.c, schema.messages.c, schema.turns.c
 _child = schema.messages.alias("child").c
-_BY_KEY = SELECT.where(_t.owner == sa.bindparam("asker"), _t.idempotency_key == sa.bindparam("key"))
+_BY_KEY = SELECT_OUTLINE.where(
+    _t.owner == sa.bindparam("asker"), _t.idempotency_key == sa.bindparam("key")
+)
 
 
 def by_key(db: sa.Connection, owner: str, key: str) -> Row | None:
@@ -40,7 +42,7 @@ def by_body(db: sa.Connection, owner: str, request_hash: str) -> Row | None:
         .limit(RECENT)
         .subquery()
     ).c
-    query = SELECT.where(
+    query = SELECT_OUTLINE.where(
         _m.conversation_id == recent.id,
         _m.position > recent.floor,
         _t.request_hash == request_hash,

@@ -12,9 +12,12 @@ from turnstream.protocol.entry import START
 from turnstream.protocol.events import Done, Error, Outcome, Usage
 from turnstream.protocol.jobs import Job
 from turnstream.protocol.message import Message, Role, Status, StopReason, content
-from turnstream.protocol.parts import Part, text_of
+from turnstream.protocol.parts import Part, size_of, text_of
 from turnstream.store import steps
 from turnstream.store.schema import messages, turns
+
+OUTLINE_BYTES = 32 * 1024
+"""An outline is a row that has its parts only if they take no more than this."""
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -41,6 +44,12 @@ class Row(msgspec.Struct, frozen=True):
     attempt: int = 0
     first_step: int = 0
     steps: int = 0
+    lacks_parts: bool = False
+    """It is the outline of a large message, so `parts` is empty."""
+
+    def outline(self) -> "Row":
+        is_small = size_of(self.parts) <= OUTLINE_BYTES
+        return self if is_small else replace(self, parts=[], lacks_parts=True)
 
     @property
     def is_turn(self) -> bool:
@@ -65,6 +74,7 @@ class Row(msgspec.Struct, frozen=True):
         return Error(self.conversation_id, self.stop_reason, self.error_message, self.usage)
 
     def message(self, sibling_ids: list[str] | None = None) -> Message:
+        assert not self.lacks_parts
         return Message(
             id=self.id,
             conversation_id=self.conversation_id,
@@ -92,13 +102,26 @@ _OF_BOTH: dict[str, sa.ColumnElement[Any]] = {
     "stopping": sa.func.coalesce(_t.stopping, sa.false()),
     **{name: sa.func.coalesce(_t[name], _ZERO) for name in ("attempt", "first_step", "steps")},
 }
-SELECT = sa.select(
-    *(
-        _OF_BOTH[name].label(name) if name in _OF_BOTH else _m[name] if name in _m else _t[name]
-        for name in Row.__struct_fields__
-    )
-).select_from(messages.outerjoin(turns))
+_IS_LARGE = sa.case(
+    (_OF_BOTH["unfinished"], _t.events_bytes), else_=_m.parts_bytes
+) > sa.literal_column(str(OUTLINE_BYTES))
+_SMALL_PARTS = sa.case((_IS_LARGE, sa.literal_column("'[]'")), else_=_m.parts)
+
+
+def _select(**special: sa.ColumnElement[Any]) -> "sa.Select[*tuple[Any, ...]]":
+    special |= _OF_BOTH
+    return sa.select(
+        *(
+            special[name].label(name) if name in special else _m[name] if name in _m else _t[name]
+            for name in Row.__struct_fields__
+        )
+    ).select_from(messages.outerjoin(turns))
+
+
+SELECT = _select(lacks_parts=sa.false())
 """Add a condition, and give the result to `all_rows` or `first_row`."""
+SELECT_OUTLINE = _select(lacks_parts=_IS_LARGE, parts=sa.type_coerce(_SMALL_PARTS, _m.parts.type))
+"""The same for outlines, which cost little however large their messages are."""
 
 
 def all_rows(db: sa.Connection, result: Iterable[Sequence[Any]]) -> list[Row]:
@@ -110,7 +133,7 @@ def first_row(db: sa.Connection, result: Iterable[Sequence[Any]]) -> Row | None:
 
 
 def _with_steps(db: sa.Connection, row: Row) -> Row:
-    if not (row.unfinished and row.steps):
+    if row.lacks_parts or not (row.unfinished and row.steps):
         return row
     # Steps are only ever added, so those up to the row's count match its cursor.
     return replace(row, parts=steps.saved(db, row.id, row.first_step, row.steps).parts)

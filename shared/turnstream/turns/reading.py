@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from turnstream.backend import Backend
 from turnstream.errors import Unavailable
 from turnstream.protocol.chain import advance
+from turnstream.protocol.difference import Run
 from turnstream.protocol.entry import END, ID, START, Entry, order
 from turnstream.protocol.fold import Fold
 from turnstream.protocol.parts import Part
@@ -28,10 +29,10 @@ from turnstream.text import to_json
 logger = logging.getLogger(__name__)
 
 SHORT_BYTES = 256 * 1024
-LONG_READS_PER_OWNER = 2
-"""Each reader of a longer log builds its own copy of the reply, so an owner's take turns."""
+"""Folding more of a log than this counts as a large read."""
+LARGE_READS_PER_OWNER = 2
 
-_long_reads: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+_large_reads: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
 
 class _TooLong(Exception):
@@ -40,7 +41,7 @@ class _TooLong(Exception):
 
 class Page(NamedTuple):
     row: Row
-    """The row that was given, or a newer one if the log was ahead of it."""
+    """The row that was given, or a newer outline if the log was ahead of it."""
     entries: Sequence[Entry] = ()
     """Never the closing entry."""
     ending: int | None = None
@@ -54,8 +55,14 @@ class Page(NamedTuple):
 
 class Progress(NamedTuple):
     row: Row
+    """If the turn is unfinished, this may be an outline."""
     parts: list[Part]
     cursor: bytes
+
+
+def large_reads_of(owner: str) -> asyncio.Semaphore:
+    """Each large read takes megabytes and milliseconds, so an owner's take turns."""
+    return _large_reads.setdefault(owner, asyncio.Semaphore(LARGE_READS_PER_OWNER))
 
 
 async def page(backend: Backend, row: Row, start: bytes, subscriber: str = "") -> Page:
@@ -93,7 +100,13 @@ async def page(backend: Backend, row: Row, start: bytes, subscriber: str = "") -
 
 def fingerprint(parts: list[Part]) -> int:
     """Stands for parts that may be too large to keep while the row is read."""
-    return hash(to_json(parts))
+    # A string remembers its hash, so this is quick for all but the first viewer of a shared row.
+    return hash(
+        tuple(
+            (type(part).__name__, part.text) if isinstance(part, Run) else to_json(part)
+            for part in parts
+        )
+    )
 
 
 def _is_ahead(id: bytes, row: Row) -> bool:
@@ -102,21 +115,27 @@ def _is_ahead(id: bytes, row: Row) -> bool:
 
 
 async def current(backend: Backend, row: Row) -> Row:
-    """The row as it is now."""
+    """The row's outline as it is now."""
+    return await backend.db.run(messages.outline, row.id) or deleted(row)
+
+
+async def whole(backend: Backend, row: Row) -> Row:
+    """The row as it is now, with all its parts."""
     return await backend.db.run(messages.by_id, row.id) or deleted(row)
 
 
 def deleted(row: Row) -> Row:
     """To its readers, a turn that was deleted is stopped and empty."""
-    empty = replace(row, parts=[], cursor=None, unfinished=False)
+    empty = replace(row, parts=[], lacks_parts=False, cursor=None, unfinished=False)
     return replace(empty, status="stopped", stop_reason="aborted")
 
 
 async def latest(backend: Backend, row: Row) -> Progress:
-    """A turn's parts: those of its row, and all that its log adds to them without a gap."""
+    """A turn's parts: those of its whole row, and all that its log adds to them without a gap."""
+    assert not row.lacks_parts
     with contextlib.suppress(_TooLong):
         return await _fold(backend, row, SHORT_BYTES)
-    async with _long_reads.setdefault(row.owner, asyncio.Semaphore(LONG_READS_PER_OWNER)):
+    async with large_reads_of(row.owner):
         return await _fold(backend, row, sys.maxsize)
 
 
@@ -142,4 +161,5 @@ async def _fold(backend: Backend, row: Row, room: int) -> Progress:
             raise _TooLong
         fold.compact()
         start = after(read.cursor)
+    row = await whole(backend, row) if row.lacks_parts else row
     return Progress(row, row.parts, row.entry_id)

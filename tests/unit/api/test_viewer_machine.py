@@ -11,6 +11,7 @@ from turnstream.protocol.entry import END, NOTHING, START, UNKNOWN, order
 from turnstream.protocol.events import Approval, Data, Outcome, Snapshot, Text, ToolUse
 from turnstream.protocol.fold import fold
 from turnstream.protocol.parts import TextPart, ended
+from turnstream.store import rows
 from turnstream.store.rows import Row
 from turnstream.store.schema import now
 from turnstream.turns.reading import Page, Progress, fingerprint
@@ -231,7 +232,7 @@ class Reader:
 def small_limits(monkeypatch):
     monkeypatch.setattr(machines, "MAX_INBOX_BYTES", 700)
     monkeypatch.setattr(machines, "BATCH_BYTES", 400)
-    monkeypatch.setattr(machines, "MAX_ROW_BYTES", 60)
+    monkeypatch.setattr(rows, "OUTLINE_BYTES", 60)
 
 
 def a_reader(seed, until_waiting):

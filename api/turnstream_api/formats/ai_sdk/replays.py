@@ -6,7 +6,6 @@ from turnstream.protocol.entry import START
 from turnstream.protocol.events import Snapshot
 from turnstream.redis.log import after
 from turnstream.store.rows import Row
-from turnstream.turns import reading
 from turnstream_api.replica import Replica
 
 
@@ -15,7 +14,7 @@ async def has_no_snapshot(replica: Replica, turn: Row) -> bool:
     cursor, start = START, START
     while True:
         try:
-            page = await reading.page(replica.backend, turn, start)
+            page = await replica.hub.reads.page(turn, start)
         except Unavailable:
             return False
         entries, cursor, gap = advance(cursor, page.entries, whole=True)

@@ -116,10 +116,10 @@ def _fixed(chunks: bytes) -> Response:
 
 async def _turn_named(replica: Replica, owner: str, name: str) -> Row | None:
     if conversation_id := await replica.db.run(conversations.find, owner, name):
-        last = await replica.db.run(messages.page, owner, conversation_id, 1)
-        return last[0] if last and last[0].is_turn else None
+        last = await replica.db.run(messages.head_outline, owner, conversation_id)
+        return last if last and last.is_turn else None
     try:
-        return await replica.db.run(messages.get_turn, owner, name)
+        return await replica.db.run(messages.get_turn_outline, owner, name)
     except Refusal as refusal:
         if refusal.status != 404:
             raise

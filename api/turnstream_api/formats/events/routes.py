@@ -171,12 +171,12 @@ async def get_turn(turn_id: str, request: Request, asker: Asker, replica: Here) 
     cursor = requests.cursor_of(request)
 
     async def stream() -> Response:
-        turn = await replica.db.run(messages.get_turn, asker.owner, turn_id)
+        turn = await replica.db.run(messages.get_turn_outline, asker.owner, turn_id)
         return follow(replica, turn, cursor, _events_of(turn), {"x-turn-id": turn.id})
 
     if requests.wants_stream(request):
         return await or_come_back(stream)
-    turn = await replica.db.run(messages.get_turn, asker.owner, turn_id)
+    turn = await replica.db.run(messages.get_turn_outline, asker.owner, turn_id)
     turn = await turns.as_it_stands(replica, turn)
     return json(await turns.shown(replica, turn, base_of(request.scope)))
 
@@ -184,7 +184,7 @@ async def get_turn(turn_id: str, request: Request, asker: Asker, replica: Here) 
 @router.post("/turn/{turn_id}/stop", **documented({200: Message, 404: "`turn_not_found`"}))
 async def stop_turn(turn_id: str, asker: Asker, replica: Here, base: Base) -> Response:
     """Stop the turn and answer with its committed message. Harmless twice or late."""
-    turn = await replica.db.run(messages.get_turn, asker.owner, turn_id)
+    turn = await replica.db.run(messages.get_turn_outline, asker.owner, turn_id)
     return json(await turns.shown(replica, await turns.stop(replica, turn), base))
 
 
@@ -206,6 +206,6 @@ async def answer_approval(
 ) -> Response:
     """Allow or deny a tool call. The turn goes on at once."""
     decision = await requests.small_body(request, asker, Decision)
-    turn = await replica.db.run(messages.get_turn, asker.owner, turn_id)
+    turn = await replica.db.run(messages.get_turn_outline, asker.owner, turn_id)
     turn = await turns.answer_approval(replica, turn, call_id, decision.approved)
     return json(await turns.shown(replica, turn, base_of(request.scope)))

@@ -92,11 +92,11 @@ async def create_response(request: Request, asker: Asker, replica: Here) -> Resp
         return streams.EventStream(replica, turn, encoder, headers=headers)
     if not notes.get("background"):
         await streams.wait_for_rest(replica, turn, request.receive)
-        turn = await replica.db.run(messages.get_turn, asker.owner, turn.id)
+        turn = await replica.db.run(messages.get_turn_outline, asker.owner, turn.id)
         # As on `/turn`: a caller that reads only the text must not take a part for the whole.
         if turn.status in ("failed", "interrupted"):
             raise Refusal(500, "server_error", turn.error_message, turnId=turn.id)
-    return json(objects.stored(turn, notes), headers=headers)
+    return json(objects.stored(await replica.hub.reads.whole(turn), notes), headers=headers)
 
 
 @router.get("/{response_id}", **documented({200: Json}, stream=EVENTS))

@@ -78,7 +78,7 @@ async def resume_stream(
     async def stream() -> Response:
         if cursor := requests.cursor_of(request):
             await replica.db.run(conversations.get, asker.owner, conversation_id)
-            turn = await replica.db.run(messages.by_id, cursor.turn_id)
+            turn = await replica.db.run(messages.outline, cursor.turn_id)
             if not (turn and turn.conversation_id == conversation_id and turn.is_turn):
                 raise Refusal(400, "invalid_cursor", "The cursor is not of this conversation.")
             return _stream(request, replica, turn)
