@@ -405,3 +405,48 @@ describe("in a browser", () => {
     expect(await finish(events)).toEqual(WHOLE);
   });
 });
+
+test("a retry whose answer is lost is sent again under the same key", async () => {
+  server.on("POST /turn/t0/retry", badGateway(), begun().close());
+  server.on("GET /turn/t1", ending());
+  expect(await finish(collect(server.client().streamRetry("t0")))).toEqual(WHOLE);
+  const [first, second] = header("POST /turn/t0/retry", "Idempotency-Key");
+  expect(first).toBeTruthy();
+  expect(second).toBe(first);
+});
+
+describe("files", () => {
+  test("an upload hands fetch the file itself, with its name and type", async () => {
+    server.on("POST /api/files", () => status(201, { id: "f" }));
+    const file = new File(["hello"], "a&b é.txt", { type: "text/plain" });
+    expect(await finish(server.client().uploadFile(file))).toEqual({ id: "f" });
+    await finish(server.client().uploadFile(new Blob([])));
+    const [named, bare] = server.received;
+    expect(named?.body).toBe(file);
+    expect(new URLSearchParams(named?.query).get("name")).toBe(file.name);
+    expect(bare?.query).toBe("");
+    expect(header("POST /api/files", "Content-Type")).toEqual([
+      "text/plain",
+      "application/octet-stream",
+    ]);
+  });
+
+  test("a large upload may take longer than a silent link is given", async () => {
+    const late = () =>
+      new Promise<Response>((resolve) => setTimeout(resolve, 60_000, status(201, {})));
+    server.on("POST /api/files", late);
+    await finish(server.client().uploadFile(new Blob([new Uint8Array(4e6)])));
+    expect(server.received).toHaveLength(1);
+  });
+
+  test.each([
+    "/api/files/f?grant=1",
+    "/chat/api/files/f?grant=1",
+    "http://inner/api/files/f?grant=1",
+  ])("the link %s is put under the base URL", (url) => {
+    const { fileUrl } = server.client({ baseUrl: "https://example.com/chat/" });
+    const file = { mediaType: "image/png", url };
+    expect(fileUrl({ ...file, id: "f" })).toBe("https://example.com/chat/api/files/f?grant=1");
+    expect(fileUrl(file)).toBe(url);
+  });
+});

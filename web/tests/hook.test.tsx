@@ -1,7 +1,7 @@
 // @vitest-environment happy-dom
 import { act, cleanup, renderHook } from "@testing-library/react";
 import { StrictMode, type ReactNode } from "react";
-import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { TurnError, type Message } from "../src/client/index.ts";
 import { ChatApiContext, useStreamingChat, type StreamingChatOptions } from "../src/react/index.ts";
 import { badGateway, DONE, elapse, message, Server, status, Stream, text, TURN } from "./server.ts";
@@ -388,4 +388,130 @@ test("the error of a failed answer goes when it is given again", async () => {
   expect(result.current.error).toMatchObject({ code: "broken" });
   await step(() => result.current.answerApproval("a", true));
   expect(result.current.error).toBeNull();
+});
+
+describe("branches", () => {
+  const PATCH = "PATCH /api/conversations/c1";
+  const running = message({ status: "streaming" });
+  const other = message({ id: "t0" });
+
+  /** Makes these the current branch, newest first. A switch moves the head and not `updatedAt`. */
+  function branch(...items: Message[]) {
+    store("c1", items);
+    server.on("GET /api/conversations/c1", () => status(200, { id: "c1", headId: items[0]?.id }));
+    return status(200, {});
+  }
+
+  test("an edit and a regenerate are each one request with a key", async () => {
+    server.on("POST /turn", stream.send("0", TURN), new Stream().send("0", TURN));
+    const { result } = await mount();
+    expect(await act(() => result.current.edit("p1", "better"))).toBe(true);
+    expect(await act(() => result.current.regenerate("t0", { ifBusy: "queue" }))).toBe(true);
+    const writes = server.received.filter(({ route }) => !route.startsWith("GET"));
+    expect(writes.map(({ body }) => body)).toEqual([
+      { prompt: "better", replaces: "p1", sessionId: "c1", ifBusy: "interrupt" },
+      { replaces: "t0", sessionId: "c1", ifBusy: "queue" },
+    ]);
+    expect(new Set(writes.map(({ headers }) => headers.get("Idempotency-Key"))).size).toBe(2);
+  });
+
+  test("a refused edit goes back to the reply that was running, and says why", async () => {
+    const { result } = await midReply();
+    server.on("POST /turn", status(413, { error: "prompt_too_large" }));
+    server.on("GET /turn/t1", new Stream().send("0", TURN).send("1", text("Hello")));
+    await step(() => result.current.edit("p1", "long"), 5000);
+    expect(result.current).toMatchObject({
+      streamingContent: "Hello",
+      error: { code: "prompt_too_large" },
+    });
+  });
+
+  test("a retry shows its kept steps, and is still known to be queued", async () => {
+    const parts = [{ type: "tool", id: "a", name: "pay", args: {}, preview: "ok" }];
+    server.on("POST /turn/t0/retry", stream.send("0", TURN).send("1", { type: "snapshot", parts }));
+    server.on("GET /turn/t1", status(200, message({ status: "queued" })));
+    const { result } = await mount();
+    await step(() => result.current.retry("t0"), 2000);
+    expect(result.current).toMatchObject({ parts, isQueued: true });
+    await step(() => stream.send("2", text("Paid")));
+    expect(result.current).toMatchObject({ turn: { status: "streaming" }, isQueued: false });
+  });
+
+  test("a switch leaves a running turn without stopping it, and a switch back takes it up", async () => {
+    const onSettled = vi.fn();
+    const { result } = await midReply({ pollMs: 0, onSettled });
+    server.on(PATCH, () => branch(other));
+    expect(await act(() => result.current.switchBranch("t0"))).toBe(true);
+    expect(result.current).toMatchObject({ isStreaming: false, turn: null, error: null });
+    expect(stream.dropped).toBe(true);
+
+    server.on(PATCH, () => branch(running));
+    server.on("GET /turn/t1", new Stream().send("0", TURN).send("1", text("Hello")));
+    await step(() => result.current.switchBranch("t1"));
+    expect(result.current).toMatchObject({ isStreaming: true, streamingContent: "Hello" });
+    expect(server.to(PATCH).map(({ body }) => body)).toEqual([{ headId: "t0" }, { headId: "t1" }]);
+    expect(server.to("POST /turn/t1/stop")).toEqual([]);
+    expect(onSettled).not.toHaveBeenCalled();
+  });
+
+  test("a switch elsewhere is followed, even to the head from before our own turn", async () => {
+    branch(other);
+    const onChange = vi.fn();
+    const { result } = await midReply({ onChange });
+    onChange.mockClear();
+    await step(undefined, 2000);
+    expect(result.current).toMatchObject({ isStreaming: false, turn: null });
+    expect(onChange).toHaveBeenCalledOnce();
+  });
+
+  test("a turn that is queued behind ours is no switch, and is searched for once", async () => {
+    const { result } = await midReply();
+    branch(message({ id: "t2", status: "queued" }), running);
+    await step(undefined, 10_000);
+    expect(result.current.streamingContent).toBe("Hel");
+    expect(stream.dropped).toBe(false);
+    expect(server.to("GET /api/conversations/c1/messages")).toHaveLength(2);
+  });
+
+  test("switches reach the server in order", async () => {
+    server.on(PATCH, badGateway(), () => status(200, {}));
+    const { result } = await mount();
+    await step(() => ["a", "b"].map((id) => result.current.switchBranch(id)), 1000);
+    expect(server.to(PATCH).map(({ body }) => body)).toEqual(
+      ["a", "a", "b"].map((headId) => ({ headId })),
+    );
+  });
+
+  test("a refused switch is reported, and the reply goes on", async () => {
+    server.on(PATCH, status(404, { error: "message_not_found" }));
+    const { result } = await midReply();
+    expect(await act(() => result.current.switchBranch("gone"))).toBe(false);
+    expect(result.current).toMatchObject({ isStreaming: true, error: { status: 404 } });
+  });
+
+  test("the running turn is found behind pages that large messages made short", async () => {
+    const pages = [
+      message({ id: "t2", status: "queued" }),
+      message({ id: "p", role: "user" }),
+      running,
+    ];
+    server.on("GET /api/conversations/c1/messages", () => {
+      const at = Number(new URLSearchParams(server.received.at(-1)?.query).get("cursor"));
+      return status(200, { items: [pages[at]], hasMore: true, nextCursor: String(at + 1) });
+    });
+    server.on("GET /turn/t1", stream.send("0", TURN).send("1", text("Hel")));
+    const { result } = await mount();
+    expect(result.current).toMatchObject({ turn: { id: "t1" }, streamingContent: "Hel" });
+    expect(server.to("GET /api/conversations/c1/messages")).toHaveLength(3);
+  });
+});
+
+test("a file event adds a part, and events and parts of unknown types do no harm", async () => {
+  const file = { type: "file", mediaType: "image/png", url: "/api/files/f", id: "f", size: 3 };
+  const { result } = await midReply();
+  await step(() => stream.send("2", { type: "novel", delta: "x" }).send("3", file));
+  expect(result.current.parts).toEqual([{ type: "text", text: "Hel" }, file]);
+  const parts = [{ type: "novel", text: "x" }];
+  await step(() => stream.send("4", { type: "snapshot", parts }).send("5", text("lo")));
+  expect(result.current).toMatchObject({ parts: [...parts, {}], streamingContent: "lo" });
 });

@@ -99,7 +99,7 @@ export class Server {
       route,
       query,
       headers: new Headers(headers),
-      body: body && JSON.parse(body as string),
+      body: typeof body === "string" ? JSON.parse(body) : body,
       at: Date.now(),
     });
     const answers = this.answers.get(route) ?? [];

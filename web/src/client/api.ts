@@ -3,17 +3,29 @@ import { Http, type Call, type ClientOptions } from "./http.ts";
 import { streamTokens, turnEvents, type TokenHandlers } from "./streams.ts";
 import type {
   Agent,
+  Attachment,
   Conversation,
   ConversationChanges,
   ConversationQuery,
   Message,
   Page,
   PageQuery,
+  RegenerateRequest,
+  RetryOptions,
+  StoredFile,
   TurnOptions,
   TurnRequest,
 } from "./types.ts";
 
 const STOPPED = " [stopped]";
+
+const FILES = "/api/files";
+const AT_ONCE = { Prefer: "respond-async" };
+
+interface Started {
+  turnId: string;
+  sessionId: string;
+}
 
 const conversation = (id: string) => `/api/conversations/${encodeURIComponent(id)}`;
 const turn = (id: string) => `/turn/${encodeURIComponent(id)}`;
@@ -63,7 +75,7 @@ export function createChatApi(options: ClientOptions = {}) {
     deleteConversation: (id: string) =>
       http.json<undefined>({ method: "DELETE", path: conversation(id) }),
 
-    /** Newest first. */
+    /** The current branch, newest first. */
     listMessages: (conversationId: string, query?: PageQuery, signal?: AbortSignal) =>
       http.json<Page<Message>>({
         method: "GET",
@@ -75,6 +87,7 @@ export function createChatApi(options: ClientOptions = {}) {
     /** Stores a message and starts nothing. */
     postMessage,
 
+    /** Overwrites a message's text. To keep the old version, start a turn with `replaces`. */
     editMessage: (conversationId: string, messageId: string, content: string) =>
       http.json<Message>({
         method: "PATCH",
@@ -112,14 +125,20 @@ export function createChatApi(options: ClientOptions = {}) {
       }),
 
     /** Starts a turn without waiting for it. */
-    startTurn: (request: TurnRequest) =>
-      http.json<{ turnId: string; sessionId: string }>(
-        starting("/turn", request, { Prefer: "respond-async" }),
-      ),
+    startTurn: (request: TurnRequest | RegenerateRequest) =>
+      http.json<Started>(starting("/turn", request, AT_ONCE)),
 
     /** Starts a turn, once iterated, and yields its events. */
-    streamTurn: (request: TurnRequest, options: FollowOptions = {}) =>
+    streamTurn: (request: TurnRequest | RegenerateRequest, options: FollowOptions = {}) =>
       turnEvents(http, starting("/turn", request), options),
+
+    /** Starts a new version of a failed or interrupted reply, from its last finished step. */
+    startRetry: (turnId: string, body: RetryOptions = {}) =>
+      http.json<Started>(starting(`${turn(turnId)}/retry`, body, AT_ONCE)),
+
+    /** Does what `startRetry` does, once iterated, and yields the new turn's events. */
+    streamRetry: (turnId: string, body: RetryOptions = {}, options: FollowOptions = {}) =>
+      turnEvents(http, starting(`${turn(turnId)}/retry`, body), options),
 
     /** Yields a turn's events from its start, whether it is running or finished. */
     followTurn: (turnId: string, options: FollowOptions = {}) =>
@@ -142,6 +161,23 @@ export function createChatApi(options: ClientOptions = {}) {
         path: `${turn(turnId)}/approvals/${encodeURIComponent(callId)}`,
         body: { approved },
       }),
+
+    /** Stores a file for a turn's `files: [{id}]`. The name defaults to a File's own. */
+    uploadFile: (
+      file: Blob & { name?: string },
+      { name = file.name, signal }: { name?: string; signal?: AbortSignal } = {},
+    ) =>
+      http.json<StoredFile>({ method: "POST", path: FILES, query: { name }, body: file, signal }),
+
+    /** Drops an upload that no message has. */
+    deleteFile: (id: string) =>
+      http.json<undefined>({ method: "DELETE", path: `${FILES}/${encodeURIComponent(id)}` }),
+
+    /** A file's link for `src` or `href`. A stored file's is put under `baseUrl`. */
+    fileUrl: ({ id, url }: Attachment & { id?: string }) => {
+      const path = id ? url.indexOf(`${FILES}/${id}`) : -1;
+      return path < 0 ? url : http.baseUrl + url.slice(path);
+    },
   };
 }
 

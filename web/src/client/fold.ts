@@ -25,6 +25,8 @@ export function fold(parts: Part[], event: TurnEvent): Part[] {
     }
     case "data":
       return [...parts, { type: "data", name: event.name, value: event.value }];
+    case "file":
+      return [...parts, event];
     case "snapshot":
       return event.parts;
     default:

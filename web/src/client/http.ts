@@ -28,6 +28,7 @@ export interface Call {
   method: "GET" | "POST" | "PATCH" | "DELETE";
   path: string;
   query?: object;
+  /** A Blob is sent as it is, and anything else as JSON. */
   body?: object;
   headers?: Record<string, string>;
   /** A second delivery could do harm, so there is one try. */
@@ -39,11 +40,14 @@ export interface Call {
 const UPLINK_BYTES_PER_MS = 20;
 
 export class Http {
+  /** With no slash at its end. */
+  readonly baseUrl: string;
   readonly silenceMs: number;
   readonly patienceMs: number;
   readonly maxStreams: number;
 
   constructor(private readonly options: ClientOptions) {
+    this.baseUrl = (options.baseUrl ?? "").replace(/\/$/, "");
     this.silenceMs = options.silenceMs ?? 20_000;
     this.patienceMs = options.patienceMs ?? 30_000;
     this.maxStreams = options.maxStreams ?? 4;
@@ -97,16 +101,16 @@ export class Http {
   }
 
   private async fetch(call: Call, expired: boolean): Promise<Response> {
-    const { baseUrl = "", token, owner, credentials, fetch: fetcher = fetch } = this.options;
+    const { token, owner, credentials, fetch: fetcher = fetch } = this.options;
     const headers = new Headers({ ...this.options.headers, ...call.headers });
     const bearer = typeof token === "function" ? await token({ expired }) : token;
     if (bearer) headers.set("Authorization", `Bearer ${bearer}`);
     const expected = typeof owner === "function" ? owner() : owner;
     if (expected) headers.set("X-Turnstream-Expect-Owner", encodeURIComponent(expected));
-    const body = call.body && JSON.stringify(call.body);
-    if (body) headers.set("Content-Type", "application/json");
+    const { body, mediaType, size } = encode(call.body);
+    if (mediaType) headers.set("Content-Type", mediaType);
 
-    const url = baseUrl.replace(/\/$/, "") + call.path + queryString(call.query);
+    const url = this.baseUrl + call.path + queryString(call.query);
     const abandon = new AbortController();
     const signal = call.signal ? AbortSignal.any([call.signal, abandon.signal]) : abandon.signal;
     // With "no-store", Chromium does not queue a GET behind another tab's GET of the same URL.
@@ -119,10 +123,7 @@ export class Http {
       cache: "no-store",
     });
     try {
-      const response = await this.unlessSilent(
-        answer,
-        this.silenceMs + (body?.length ?? 0) / UPLINK_BYTES_PER_MS,
-      );
+      const response = await this.unlessSilent(answer, this.silenceMs + size / UPLINK_BYTES_PER_MS);
       if (!response.ok) throw await this.unlessSilent(refusal(response), this.silenceMs);
       return response;
     } catch (error) {
@@ -144,6 +145,16 @@ export class Http {
       clearTimeout(timer);
     }
   }
+}
+
+function encode(given?: object): { body?: Blob | string; mediaType?: string; size: number } {
+  if (!given) return { size: 0 };
+  if (given instanceof Blob) {
+    // Fetch reads a Blob as it sends it, so a file on disk is never whole in memory.
+    return { body: given, mediaType: given.type || "application/octet-stream", size: given.size };
+  }
+  const body = JSON.stringify(given);
+  return { body, mediaType: "application/json", size: body.length };
 }
 
 function parseAnswer(text: string): unknown {

@@ -7,4 +7,11 @@ export type { ClientOptions } from "./http.ts";
 export { ExactInteger } from "./json.ts";
 export type { TokenHandlers } from "./streams.ts";
 export type * from "./types.ts";
-export { ConversationWatcher, type ChatState, type Listener, type SendOptions } from "./watcher.ts";
+export {
+  ConversationWatcher,
+  type ChatState,
+  type EditOptions,
+  type Listener,
+  type RegenerateOptions,
+  type SendOptions,
+} from "./watcher.ts";

@@ -7,6 +7,18 @@ export interface Attachment {
   name?: string;
 }
 
+/** An upload. Its `url` is a link that needs no header, and expires: see `fileUrl`. */
+export interface StoredFile extends Attachment {
+  id: string;
+  /** In bytes. */
+  size: number;
+}
+
+/** It has an `id` and a `size` if the server stores the file. */
+export interface FilePart extends Attachment, Partial<Pick<StoredFile, "id" | "size">> {
+  type: "file";
+}
+
 export interface ToolPart {
   type: "tool";
   id: string;
@@ -20,12 +32,13 @@ export interface ToolPart {
   preview?: string;
 }
 
+/** A newer server may send other types of part and of event. Skip the ones that you do not know. */
 export type Part =
   | { type: "text"; text: string }
   | { type: "thinking"; text: string }
   | ToolPart
   | { type: "data"; name: string; value: unknown }
-  | ({ type: "file" } & Attachment);
+  | FilePart;
 
 export interface Usage {
   input: number;
@@ -45,6 +58,7 @@ export type TurnEvent =
   | { type: "tool_result"; id: string; isError: boolean; preview: string }
   | { type: "approval"; id: string; name: string; args: unknown; approved?: boolean }
   | { type: "data"; name: string; value: unknown }
+  | FilePart
   | { type: "snapshot"; parts: Part[] }
   | { type: "done"; sessionId: string; stopReason: "end_turn" | "max_tokens"; usage?: Usage }
   | {
@@ -70,6 +84,10 @@ export interface Turn {
 
 export interface Message extends Turn {
   conversationId: string;
+  /** The message before it on its branch. A first message has none. */
+  parentId?: string;
+  /** All its versions, itself included, oldest first. Present only where there are several. */
+  siblingIds?: string[];
   role: "user" | "assistant";
   content: string;
   agentId: string | null;
@@ -79,6 +97,8 @@ export interface Message extends Turn {
 
 export interface Conversation {
   id: string;
+  /** The last message of the current branch. */
+  headId?: string;
   title?: string;
   agentId?: string;
   pinnedAt?: string;
@@ -90,7 +110,10 @@ export interface Conversation {
 /** `null` clears a field. */
 export type ConversationChanges = Partial<
   Record<"title" | "agentId" | "pinnedAt" | "archivedAt", string | null>
->;
+> & {
+  /** Makes current the newest branch through this message. */
+  headId?: string;
+};
 
 export interface Agent {
   id: string;
@@ -98,6 +121,7 @@ export interface Agent {
   default: boolean;
 }
 
+/** A page of large messages is shorter than its `limit`, so only `hasMore` tells the end. */
 export interface Page<Item> {
   items: Item[];
   hasMore: boolean;
@@ -120,7 +144,7 @@ export interface TurnOptions {
   agentId?: string;
   /** Reaches the agent as `turn.context`. */
   context?: Record<string, unknown>;
-  files?: Attachment[];
+  files?: (Attachment | Pick<StoredFile, "id">)[];
   ifBusy?: "reject" | "queue" | "interrupt";
 }
 
@@ -130,4 +154,15 @@ export interface TurnRequest extends TurnOptions {
   sessionId?: string;
   /** Do not store the prompt again if the conversation already ends with it. */
   reusePrompt?: boolean;
+  /** A user message's id. The prompt becomes a new version of that message, on a new branch. */
+  replaces?: string;
 }
+
+/** Asks for a new version of a reply, on a new branch. */
+export interface RegenerateRequest extends Omit<TurnOptions, "files"> {
+  /** The reply's id. */
+  replaces: string;
+  sessionId?: string;
+}
+
+export type RetryOptions = Pick<TurnOptions, "ifBusy">;

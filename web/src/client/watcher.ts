@@ -1,8 +1,9 @@
 import type { ChatApi } from "./api.ts";
+import { recentMessages } from "./branch.ts";
 import { ApiError, asError, TurnError } from "./errors.ts";
 import { advance, isFinished } from "./fold.ts";
 import type { FollowOptions } from "./follow.ts";
-import type { Turn, TurnEvent, TurnRequest } from "./types.ts";
+import type { RegenerateRequest, RetryOptions, Turn, TurnEvent, TurnRequest } from "./types.ts";
 import { isHidden, pause } from "./waiting.ts";
 
 export interface ChatState {
@@ -14,7 +15,7 @@ export interface ChatState {
   isQueued: boolean;
   isReconnecting: boolean;
   isStopping: boolean;
-  /** Cleared by the next turn, stop or answer to an approval. */
+  /** Cleared by the next turn, stop, switch of branch or answer to an approval. */
   error: Error | null;
 }
 
@@ -32,29 +33,47 @@ export interface Listener {
   onState(state: ChatState, urgent: boolean): void;
   /** The turn is stored. It stays in the state until the result has been awaited. */
   onSettled(turn: Turn): unknown;
-  /** The conversation or its messages changed, here or elsewhere. */
-  onChange(): void;
+  /** The conversation or its messages changed, here or elsewhere. A switch awaits the result. */
+  onChange(): unknown;
 }
 
 export type SendOptions = Omit<TurnRequest, "prompt" | "sessionId">;
+export type EditOptions = Omit<SendOptions, "replaces" | "reusePrompt">;
+export type RegenerateOptions = Omit<RegenerateRequest, "replaces" | "sessionId">;
 
-/** How many of the newest messages are searched for a running turn. */
-const RECENT = 20;
 /** How long a finished reply stays on show while the turn behind it is looked for. */
 const SEARCH_MS = 1000;
 
+type OpenStream = (options: FollowOptions) => AsyncIterable<TurnEvent>;
+
+/** What is known of a turn before its stream is opened. */
+interface Outlook {
+  /** It was sent to wait its turn, so an earlier reply may still be running. */
+  mayBeBehind?: boolean;
+  /** A first snapshot has the steps that a retry kept, and does not show that work has begun. */
+  mayKeepSteps?: boolean;
+}
+
 /** The following of one turn. */
-interface Run {
+interface Run extends Outlook {
   readonly abort: AbortController;
   /** Resolves with the turn's id, or with null if the prompt was not accepted. */
   readonly turnId: Promise<string | null>;
   /** The answer to a stop, which makes the rest of the stream unnecessary. */
   committed?: Turn;
-  /** The prompt was sent to wait its turn, so an earlier reply may still be running. */
-  mayBeBehind?: boolean;
+  /** The last head whose branch was searched for this turn. */
+  checkedHead?: string;
 }
 
-/** Follows whichever turn is running in one conversation, wherever it was started. */
+/** One reading of the current branch. */
+interface Search {
+  /** Its first unfinished turn. */
+  running?: Turn;
+  /** The run that was under way, if its turn is not on this branch. */
+  strayed?: Run;
+}
+
+/** Follows whichever turn is running on a conversation's current branch, wherever it was started. */
 export class ConversationWatcher {
   private state = IDLE;
   private run: Run | undefined;
@@ -62,6 +81,10 @@ export class ConversationWatcher {
   private readonly settled = new Set<string>();
   /** The latest search found turns behind the first unfinished one. */
   private hasQueue = false;
+  /** The latest switch of branch. Each waits for the one before, so the last one asked for wins. */
+  private switching: Promise<unknown> = Promise.resolve();
+  /** Counts the switches that the server has made. A search from before one is out of date. */
+  private switches = 0;
   private readonly closing = new AbortController();
 
   constructor(
@@ -85,12 +108,15 @@ export class ConversationWatcher {
         const version = JSON.stringify(conversation);
         const changed = version !== seen;
         unsearched ||= changed;
-        const search: boolean = unsearched && !this.run;
+        const { headId } = conversation;
+        const doubted = this.inDoubt(headId);
+        const search: boolean = this.run ? doubted !== undefined : unsearched;
         if (search) {
-          const running = await this.firstUnfinished(signal);
-          if (running && !this.run) this.attach(running);
+          const found = await this.search();
+          this.follow(found);
+          if (doubted) doubted.checkedHead = headId;
           // Another turn may be queued behind it.
-          unsearched = running !== undefined;
+          unsearched = found.running !== undefined;
         } else {
           await this.checkQueue(signal);
         }
@@ -110,17 +136,41 @@ export class ConversationWatcher {
   }
 
   /** Resolves with true once the server has the prompt, or with false and the cause in `error`. */
-  async send(prompt: string, options: SendOptions = {}): Promise<boolean> {
-    const request = {
-      ...options,
-      ifBusy: options.ifBusy ?? "interrupt",
-      prompt,
-      sessionId: this.conversationId,
-    };
-    const run = this.begin(null, (follow) => this.api.streamTurn(request, follow));
-    run.mayBeBehind = request.ifBusy === "queue";
-    if (this.closing.signal.aborted) this.letGo();
-    return (await run.turnId) !== null;
+  send(prompt: string, options: SendOptions = {}): Promise<boolean> {
+    return this.post({ ...options, prompt });
+  }
+
+  /** Sends a new version of a user message, on a new branch. Resolves as `send` does. */
+  edit(messageId: string, prompt: string, options: EditOptions = {}): Promise<boolean> {
+    return this.post({ ...options, prompt, replaces: messageId });
+  }
+
+  /** Asks for a new version of a reply, on a new branch. Resolves as `send` does. */
+  regenerate(replyId: string, options: RegenerateOptions = {}): Promise<boolean> {
+    return this.post({ ...options, replaces: replyId });
+  }
+
+  /** Goes on from the last finished step of a failed or interrupted reply, as a new version. */
+  async retry(replyId: string, { ifBusy = "interrupt" }: RetryOptions = {}): Promise<boolean> {
+    const turnId = await this.start((follow) => this.api.streamRetry(replyId, { ifBusy }, follow), {
+      mayBeBehind: ifBusy === "queue",
+      mayKeepSteps: true,
+    });
+    if (turnId === null) return false;
+    // If the reply was retried before, the server answers with that version, on its own branch.
+    const conversation = await this.api.getConversation(this.conversationId).catch(() => null);
+    if (conversation?.headId === replyId) await this.switchBranch(turnId);
+    return true;
+  }
+
+  /**
+   * Makes current the newest branch through this message, and follows what is running there. A turn
+   * on the old branch goes on unwatched. Resolves with false if the server did not switch.
+   */
+  switchBranch(messageId: string): Promise<boolean> {
+    const switched = this.switching.then(() => this.moveHead(messageId));
+    this.switching = switched.catch(() => undefined);
+    return switched;
   }
 
   /** Stops the turn on the server. It then settles like any other. */
@@ -170,16 +220,79 @@ export class ConversationWatcher {
     void run?.turnId.then(() => run.abort.abort());
   }
 
-  private async firstUnfinished(signal: AbortSignal): Promise<Turn | undefined> {
-    const { items } = await this.api.listMessages(this.conversationId, { limit: RECENT }, signal);
-    signal.throwIfAborted();
-    const left = items.filter(({ id, status }) => !isFinished(status) && !this.settled.has(id));
+  private async post(request: TurnRequest | RegenerateRequest): Promise<boolean> {
+    const { ifBusy = "interrupt" } = request;
+    const body = { ...request, ifBusy, sessionId: this.conversationId };
+    const outlook = { mayBeBehind: ifBusy === "queue" };
+    return (await this.start((follow) => this.api.streamTurn(body, follow), outlook)) !== null;
+  }
+
+  /** Resolves with the new turn's id, or with null if the server did not accept it. */
+  private async start(open: OpenStream, outlook: Outlook): Promise<string | null> {
+    const { turn: displaced } = this.state;
+    const run = this.begin(null, open, outlook);
+    if (this.closing.signal.aborted) this.letGo();
+    const turnId = await run.turnId;
+    if (turnId !== null) return turnId;
+    // The refused request has not stopped the reply that was running, so go back to that.
+    const { error } = this.state;
+    if (displaced && !isFinished(displaced.status) && error && !this.run) {
+      this.attach(displaced);
+      this.update({ error });
+    }
+    return null;
+  }
+
+  private async moveHead(headId: string): Promise<boolean> {
+    // A prompt that is on its way was written for the branch that is being left.
+    await this.run?.turnId;
+    this.update({ error: null });
+    try {
+      await this.api.updateConversation(this.conversationId, { headId });
+    } catch (error) {
+      this.update({ error: asError(error) });
+      return false;
+    }
+    this.switches++;
+    // If this search fails, the next poll sees the new head and makes another.
+    const found = await this.search().catch(() => ({}));
+    if (this.closing.signal.aborted) return true;
+    // The old branch's reply stays on show until the host has the new branch's messages.
+    await this.listener.onChange();
+    this.follow(found);
+    return true;
+  }
+
+  /** The run, if only a search can tell whether its turn is on the branch that ends at this head. */
+  private inDoubt(headId: string | undefined): Run | undefined {
+    const { turn } = this.state;
+    return turn && headId !== turn.id && headId !== this.run?.checkedHead ? this.run : undefined;
+  }
+
+  private async search(): Promise<Search> {
+    // Only a turn that the server had named before the read began is sure to be in the list.
+    const { run, switches } = this;
+    const followed = this.state.turn?.id;
+    const messages = await recentMessages(this.api, this.conversationId, this.closing.signal);
+    if (switches !== this.switches) return this.search();
+    const left = messages.filter(({ id, status }) => !isFinished(status) && !this.settled.has(id));
     this.hasQueue = left.length > 1;
-    return left.at(-1);
+    const isElsewhere = followed !== undefined && !messages.some(({ id }) => id === followed);
+    return { running: left.at(-1), strayed: isElsewhere ? run : undefined };
+  }
+
+  /** Leaves a turn that is on another branch, and takes up the one that is running on this one. */
+  private follow({ running, strayed }: Search): void {
+    if (this.run && this.run !== strayed) return;
+    if (running && !this.settled.has(running.id)) this.attach(running);
+    else if (strayed) this.end(strayed, null);
   }
 
   private attach({ id, status, parts }: Turn): void {
-    this.begin({ id, status, parts }, (follow) => this.api.followTurn(id, follow));
+    if (this.closing.signal.aborted) return;
+    this.begin({ id, status, parts }, (follow) => this.api.followTurn(id, follow), {
+      mayKeepSteps: status === "queued",
+    });
   }
 
   /** No event marks the start of work, so only the stored status tells a queue from a slow model. */
@@ -189,7 +302,7 @@ export class ConversationWatcher {
     // If the turn is gone or out of reach, its stream will say so.
     const stored = await this.api.getTurn(turn.id, signal).catch(() => null);
     const lookAhead = stored?.status === "queued" && !isQueued && this.run?.mayBeBehind;
-    const first = lookAhead ? await this.firstUnfinished(signal) : undefined;
+    const first = lookAhead ? (await this.search()).running : undefined;
     if (!stored || this.state.turn !== turn || this.state.isStopping) return;
     // The turn ahead may be waiting for an approval. A later search comes back to ours.
     if (first && first.id !== turn.id) this.attach(first);
@@ -197,13 +310,11 @@ export class ConversationWatcher {
     else this.update({ isQueued: false, turn: { ...turn, status: "streaming" } });
   }
 
-  private begin(
-    stored: Turn | null,
-    open: (options: FollowOptions) => AsyncIterable<TurnEvent>,
-  ): Run {
+  private begin(stored: Turn | null, open: OpenStream, outlook: Outlook): Run {
     this.letGo();
     let identify: (turnId: string | null) => void = () => undefined;
     const run: Run = {
+      ...outlook,
       abort: new AbortController(),
       turnId: new Promise((resolve) => (identify = resolve)),
     };
@@ -242,7 +353,9 @@ export class ConversationWatcher {
             this.listener.onChange();
           }
         }
-        const next = advance(turn, event);
+        let next = advance(turn, event);
+        const isKept = run.mayKeepSteps && event.type === "snapshot" && turn.parts.length === 0;
+        if (isKept && next.status === "streaming") next = { ...next, status: "queued" };
         if (next !== turn && this.run === run) this.update({ turn: next, isQueued: false }, false);
         turn = next;
       }
@@ -267,9 +380,9 @@ export class ConversationWatcher {
 
   /** In any trouble it leaves the search to the polls. */
   private nextInQueue(): Promise<Turn | undefined> {
-    const { signal } = this.closing;
-    const patience = pause(SEARCH_MS, signal).then(() => undefined);
-    return Promise.race([this.firstUnfinished(signal), patience]).catch(() => undefined);
+    const patience = pause(SEARCH_MS, this.closing.signal).then(() => undefined);
+    const found = this.search().then(({ running }) => running);
+    return Promise.race([found, patience]).catch(() => undefined);
   }
 
   private end(run: Run, error: Error | null): void {

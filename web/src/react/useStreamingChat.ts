@@ -10,8 +10,15 @@ import {
 } from "react";
 import { chatApi, type ChatApi } from "../client/api.ts";
 import { textOf } from "../client/fold.ts";
-import type { Part, Turn } from "../client/types.ts";
-import { ConversationWatcher, IDLE, type ChatState, type SendOptions } from "../client/watcher.ts";
+import type { Part, RetryOptions, Turn } from "../client/types.ts";
+import {
+  ConversationWatcher,
+  IDLE,
+  type ChatState,
+  type EditOptions,
+  type RegenerateOptions,
+  type SendOptions,
+} from "../client/watcher.ts";
 
 /** The client for every hook below the provider. Create it once, outside of rendering. */
 export const ChatApiContext = createContext<ChatApi>(chatApi);
@@ -22,21 +29,35 @@ export interface StreamingChatOptions {
    * finished reply stays on show until that resolves, so that it never blinks out.
    */
   onSettled?: (turn: Turn) => unknown;
-  /** The conversation or its messages may have changed, here or elsewhere. */
-  onChange?: () => void;
+  /**
+   * The conversation, its current branch or its messages may have changed, here or elsewhere. If
+   * this returns a promise, `switchBranch` waits for it.
+   */
+  onChange?: () => unknown;
   /** How often a visible tab looks for turns started elsewhere. 0 looks on mount only. */
   pollMs?: number;
 }
 
-export interface StreamingChat extends ChatState {
+export interface StreamingChat extends ChatState, Actions {
   /** The text of the reply so far. */
   streamingContent: string;
   parts: Part[];
+}
+
+interface Actions {
   /**
    * Sends a prompt, with an agent's id or further options. Resolves with true once the server has
    * it, or with false and the cause in `error`. It interrupts a running turn unless told otherwise.
    */
   startStream: (content: string, options?: string | SendOptions) => Promise<boolean>;
+  /** Like `startStream`, but the prompt is a new version of a user message, on a new branch. */
+  edit: (messageId: string, content: string, options?: EditOptions) => Promise<boolean>;
+  /** Like `startStream`, but for a new version of a reply, on a new branch. */
+  regenerate: (replyId: string, options?: RegenerateOptions) => Promise<boolean>;
+  /** Like `regenerate`, but a failed or interrupted reply's finished steps are kept. */
+  retry: (replyId: string, options?: RetryOptions) => Promise<boolean>;
+  /** Makes current the newest branch through a message, such as one of another's `siblingIds`. */
+  switchBranch: (messageId: string) => Promise<boolean>;
   /** Stops the turn on the server. The partial message stays, with the status `stopped`. */
   stop: () => Promise<void>;
   answerApproval: (callId: string, approved: boolean) => Promise<void>;
@@ -82,12 +103,16 @@ export function useStreamingChat(
     };
   }, [subject]);
 
-  const actions = useMemo<Pick<StreamingChat, "startStream" | "stop" | "answerApproval">>(
+  const actions = useMemo<Actions>(
     () => ({
       async startStream(content, how) {
         const sendOptions = typeof how === "string" ? { agentId: how } : how;
         return watchers.get(subject)?.send(content, sendOptions) ?? false;
       },
+      edit: async (...args) => watchers.get(subject)?.edit(...args) ?? false,
+      regenerate: async (...args) => watchers.get(subject)?.regenerate(...args) ?? false,
+      retry: async (...args) => watchers.get(subject)?.retry(...args) ?? false,
+      switchBranch: async (messageId) => watchers.get(subject)?.switchBranch(messageId) ?? false,
       stop: async () => watchers.get(subject)?.stop(),
       answerApproval: async (callId, approved) =>
         watchers.get(subject)?.answerApproval(callId, approved),
