@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import turnstream
-from turnstream import AgentError, Turn, agent
+from turnstream import AgentError, ModelAgent, Turn, agent
 
 
 async def perform(turn: Turn):
@@ -31,6 +31,8 @@ async def perform(turn: Turn):
                     await asyncio.sleep(seconds)
                 case ["clock"]:
                     yield f"@{time.time() * 1000:.0f} "
+                case ["file", hexadecimal, *fields]:
+                    yield turnstream.File(bytes.fromhex(hexadecimal), *fields)
                 case [output, *fields]:
                     yield getattr(turnstream, output)(*fields)
 
@@ -82,6 +84,15 @@ async def twice(turn: Turn):
     if [call.approved is not None for call in turn.calls.values()] == [True, True]:
         yield str([turn.calls[name].approved for name in ("first", "second")])
 
+
+def refund():
+    """Adds a line to a file each time that it runs."""
+    with Path(os.environ["BROWSER_SCRIPTS"], "refunds").open("a") as refunds:
+        refunds.write("refund\n")
+    return "refunded"
+
+
+clerk = ModelAgent("clerk", model="m", tools=[refund])
 
 AWKWARD = {
     "id": 1234567890123456789,

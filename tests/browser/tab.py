@@ -18,6 +18,9 @@ class Tab:
         self.replies = page.locator(".reply")
         self.reply = self.replies.last
         self.text = self.reply.locator("> .markdown")
+        self.editor = page.get_by_role("textbox", name="Edit message")
+        self.prompt_versions = page.get_by_role("group", name="Versions of this message")
+        self.reply_versions = page.get_by_role("group", name="Versions of this reply")
 
     @property
     def conversation_id(self):
@@ -53,6 +56,12 @@ class Tab:
         await self.box.fill(prompt)
         await self.box.press("Enter")
         await expect(self.prompts.last).to_have_text(prompt)
+
+    async def edit(self, prompt):
+        """Reword the first prompt."""
+        await self.button("Edit").first.click()
+        await self.editor.fill(prompt)
+        await self.button("Save and send").click()
 
     async def shows(self, text, **options):
         await expect(self.text).to_have_text(text, **options)

@@ -76,16 +76,14 @@ async def test_stop_keeps_the_partial_reply(site):
     await expect(tab.reply.get_by_text("Stopped", exact=True)).to_be_visible()
 
 
-async def test_edit_and_regenerate_replace_what_follows(site):
+async def test_edit_and_regenerate_start_a_new_branch(site):
     tab = await site.open()
     await tab.send("first", "shout")
     await tab.shows("0 FIRST")
     await tab.send("second")
     await tab.shows("2 SECOND")
 
-    await tab.button("Edit").first.click()
-    await tab.page.get_by_role("textbox", name="Edit message").fill("changed")
-    await tab.button("Save and send").click()
+    await tab.edit("changed")
     await tab.shows("0 CHANGED")
     await expect(tab.prompts).to_have_text(["changed"])
 

@@ -12,8 +12,8 @@ const SETTLE_MS = 700;
  * Whether a reply's open questions have stood still long enough to be answered. When one comes or
  * goes, another's buttons can move under a click or a tap that was not meant for them.
  */
-export function useSettled(questions: Part[]): boolean {
-  const asked = questions.length > 0 ? JSON.stringify(questions) : undefined;
+export function useSettled(turnId: string, questions: Part[]): boolean {
+  const asked = questions.length > 0 ? JSON.stringify([turnId, questions]) : undefined;
   const [settled, setSettled] = useState<string>();
   useEffect(() => {
     if (!asked) return;

@@ -1,46 +1,66 @@
 import "./chat.css";
 import { LoaderCircle, RefreshCw } from "lucide-react";
-import { memo, useCallback, useRef, useState, type ReactNode } from "react";
-import { ApiError, isFinished, textOf } from "../../client/index.ts";
+import { useCallback, useRef, useState, type ReactNode } from "react";
+import { ApiError, textOf } from "../../client/index.ts";
 import { useConversation } from "../queries.ts";
 import { linkTo } from "../route.ts";
-import { Section } from "../Section.tsx";
 import { AgentSelect, useAgentChoice } from "./AgentSelect.tsx";
 import { Announcer } from "./Announcer.tsx";
 import { Composer } from "./Composer.tsx";
 import { Header } from "./Header.tsx";
-import { Prompt, type OnEdit } from "./Prompt.tsx";
-import { Reply } from "./Reply.tsx";
+import { placeOf } from "./history.ts";
+import type { OnEdit } from "./Prompt.tsx";
+import type { Again } from "./Reply.tsx";
+import { Rows } from "./Rows.tsx";
 import { Transcript, type TranscriptHandle } from "./Transcript.tsx";
-import { UNSENT_PROMPT, useChat, type Row } from "./useChat.ts";
+import { useChat, type Row } from "./useChat.ts";
+import type { OnSwitch } from "./Versions.tsx";
+
+const hasAgent = (row: Row) => Boolean(row.agentId);
 
 export function Chat({ id, menu }: { id: string; menu: ReactNode }) {
   const conversation = useConversation(id).data;
   const chat = useChat(id);
-  const { rows, turn, answerAgain } = chat;
+  const { pages, turn, running, refresh, showVersion, edit: sendEdit } = chat;
   const transcript = useRef<TranscriptHandle>(null);
   const [chosen, setChosen] = useState<string>();
-  const last = rows.at(-1);
+  const last = pages.at(-1)?.at(-1);
+  const branched = chat.isQueued && pages.some((rows) => rows.some((row) => row.siblingIds));
   const agentId = useAgentChoice(
     chosen,
-    rows.findLast((row) => row.agentId)?.agentId,
+    pages.findLast((rows) => rows.some(hasAgent))?.findLast(hasAgent)?.agentId,
     conversation?.agentId,
   );
 
-  const edit = useCallback(
-    (promptId: string, text: string) => {
+  const edit = useCallback<OnEdit>(
+    async (promptId, text) => {
+      // An edit stops the reply that is on the screen, but not one that this page has yet to see.
+      const ifBusy = running ? "interrupt" : "queue";
+      if (!(await sendEdit(promptId, text, { agentId, ifBusy }))) return false;
+      await refresh();
       transcript.current?.toEnd();
-      return answerAgain(promptId, text, true, agentId);
+      return true;
     },
-    [answerAgain, agentId],
+    [sendEdit, refresh, agentId, running],
   );
-  const busy = chat.running || chat.rewinding;
-  const prompt = rows.findLast((row) => row.role === "user");
-  const regenerate =
-    prompt && !busy
-      ? () => {
-          document.getElementById("prompt")?.focus({ preventScroll: true });
-          void answerAgain(prompt.id, textOf(prompt.parts), false, agentId);
+  const onSwitch = useCallback<OnSwitch>(
+    async (messageId, arrows) => transcript.current?.pin(arrows, showVersion(messageId)),
+    [showVersion],
+  );
+
+  /** For a button that goes away when it is pressed, and would take the focus with it. */
+  const asking = (ask: () => Promise<boolean>) => () => {
+    document.getElementById("prompt")?.focus({ preventScroll: true });
+    transcript.current?.toEnd();
+    void ask();
+  };
+  const again: Again | undefined =
+    last && !running
+      ? {
+          retry: asking(() => chat.retry(last.id, { ifBusy: "queue" })),
+          regenerate: last.parentId
+            ? asking(() => chat.regenerate(last.id, { agentId, ifBusy: "queue" }))
+            : undefined,
         }
       : undefined;
 
@@ -59,56 +79,51 @@ export function Chat({ id, menu }: { id: string; menu: ReactNode }) {
     );
   }
   return (
-    <main className="chat" data-busy={busy}>
+    <main className="chat" data-busy={running}>
       <Header menu={menu} title={conversation ? conversation.title || "Untitled" : "Conversation"}>
         {conversation?.archivedAt && <span className="badge">Archived</span>}
       </Header>
       <Transcript
         ref={transcript}
-        firstId={(chat.earlierPages[0] ?? rows)[0]?.id}
+        firstId={placeOf(pages[0]?.[0])}
+        lastId={last?.id}
         loadEarlier={chat.loadEarlier}
       >
-        {chat.earlierPages.map((page) => (
-          <EarlierPage key={page[0]?.id} rows={page} onEdit={edit} />
+        {pages.map((rows, n) => (
+          <Rows
+            key={placeOf(rows[0])}
+            rows={rows}
+            isLast={n === pages.length - 1}
+            liveId={turn?.id}
+            liveIsQueued={chat.isQueued}
+            branched={branched}
+            again={n === pages.length - 1 ? again : undefined}
+            onEdit={edit}
+            onSwitch={onSwitch}
+            onApproval={chat.answerApproval}
+          />
         ))}
-        <Section skippable={false}>
-          {rows.map((row) =>
-            row.role === "user" ? (
-              <Prompt key={row.id} row={row} onEdit={row.id === UNSENT_PROMPT ? undefined : edit} />
-            ) : (
-              <Reply
-                key={row.id}
-                row={row}
-                queued={
-                  row.id === turn?.id ? chat.isQueued : turn !== null && row.status === "queued"
-                }
-                onApproval={
-                  row.id === turn?.id && !isFinished(row.status) ? chat.answerApproval : undefined
-                }
-                onRegenerate={row === last ? regenerate : undefined}
-              />
-            ),
-          )}
-          {last?.role === "user" && regenerate && (
-            <p className="outcome">
-              This message has no reply.
-              <button className="button small" onClick={regenerate}>
-                <RefreshCw /> Get a reply
-              </button>
-            </p>
-          )}
-          {!chat.loaded && !chat.error && (
-            <p className="outcome late">
-              <LoaderCircle className="spin" /> Loading the conversation…
-            </p>
-          )}
-        </Section>
+        {last?.role === "user" && !running && (
+          <p className="outcome">
+            This message has no reply.
+            <button
+              className="button small"
+              onClick={asking(() => chat.answer(textOf(last.parts), agentId))}
+            >
+              <RefreshCw /> Get a reply
+            </button>
+          </p>
+        )}
+        {!chat.loaded && !chat.error && (
+          <p className="outcome late">
+            <LoaderCircle className="spin" /> Loading the conversation…
+          </p>
+        )}
       </Transcript>
       <Composer
         draftId={id}
-        running={chat.running}
+        running={running}
         stopping={chat.isStopping}
-        disabled={chat.rewinding}
         error={chat.error}
         reconnecting={chat.isReconnecting}
         onStop={() => void chat.stop()}
@@ -123,17 +138,3 @@ export function Chat({ id, menu }: { id: string; menu: ReactNode }) {
     </main>
   );
 }
-
-const EarlierPage = memo(function EarlierPage({ rows, onEdit }: { rows: Row[]; onEdit: OnEdit }) {
-  return (
-    <Section skippable>
-      {rows.map((row) =>
-        row.role === "user" ? (
-          <Prompt key={row.id} row={row} onEdit={onEdit} />
-        ) : (
-          <Reply key={row.id} row={row} queued={false} />
-        ),
-      )}
-    </Section>
-  );
-});

@@ -8,7 +8,7 @@ interface Props {
   draftId: string;
   running?: boolean;
   stopping?: boolean;
-  disabled: boolean;
+  disabled?: boolean;
   reconnecting: boolean;
   error?: Error | null;
   /** Resolves with whether the server took the text. */

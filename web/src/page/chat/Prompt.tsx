@@ -5,8 +5,9 @@ import { textOf } from "../../client/index.ts";
 import { CopyButton } from "../CopyButton.tsx";
 import { IconButton } from "../IconButton.tsx";
 import { isComposing, isSendKey } from "../keys.ts";
-import { FileView } from "./parts.tsx";
+import { FileView } from "./FileView.tsx";
 import type { Row } from "./useChat.ts";
+import { Versions, type OnSwitch } from "./Versions.tsx";
 
 /** Resolves with whether the edit was stored. */
 export type OnEdit = (id: string, text: string) => Promise<boolean>;
@@ -14,9 +15,14 @@ export type OnEdit = (id: string, text: string) => Promise<boolean>;
 interface Props {
   row: Row;
   onEdit?: OnEdit;
+  onSwitch: OnSwitch;
 }
 
-export const Prompt = memo(function Prompt({ row, onEdit }: Props) {
+function putCaretAtEnd(box: HTMLTextAreaElement | null) {
+  box?.setSelectionRange(box.value.length, box.value.length);
+}
+
+export const Prompt = memo(function Prompt({ row, onEdit, onSwitch }: Props) {
   const text = textOf(row.parts);
   const [draft, setDraft] = useState<string>();
   const [saving, setSaving] = useState(false);
@@ -39,19 +45,24 @@ export const Prompt = memo(function Prompt({ row, onEdit }: Props) {
       {row.parts.map((part, n) => part.type === "file" && <FileView key={n} file={part} />)}
       {draft === undefined ? (
         <>
-          <p className="bubble" dir="auto">
-            {text}
-          </p>
-          <div className="actions">
-            <CopyButton label="Copy message" text={text} />
-            {onEdit && (
-              <IconButton
-                ref={editButton}
-                label="Edit"
-                icon={Pencil}
-                onClick={() => setDraft(text)}
-              />
-            )}
+          {text && (
+            <p className="bubble" dir="auto">
+              {text}
+            </p>
+          )}
+          <div className="prompt-foot">
+            <div className="actions">
+              {text && <CopyButton label="Copy message" text={text} />}
+              {onEdit && (
+                <IconButton
+                  ref={editButton}
+                  label="Edit"
+                  icon={Pencil}
+                  onClick={() => setDraft(text)}
+                />
+              )}
+            </div>
+            <Versions row={row} onSwitch={onSwitch} />
           </div>
         </>
       ) : (
@@ -61,8 +72,8 @@ export const Prompt = memo(function Prompt({ row, onEdit }: Props) {
             autoComplete="off"
             dir="auto"
             autoFocus
+            ref={putCaretAtEnd}
             value={draft}
-            onFocus={({ target }) => target.setSelectionRange(draft.length, draft.length)}
             onChange={(event) => setDraft(event.target.value)}
             onKeyDown={(event) => {
               if (event.key === "Escape" && !isComposing(event)) close();
@@ -72,7 +83,7 @@ export const Prompt = memo(function Prompt({ row, onEdit }: Props) {
             }}
           />
           <div className="buttons">
-            <small>Everything after this message will be replaced.</small>
+            <small>The earlier version and its replies are kept.</small>
             <button className="button small" onClick={close}>
               Cancel
             </button>

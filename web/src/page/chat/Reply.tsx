@@ -1,4 +1,4 @@
-import { CircleAlert, CircleStop, Clock, RefreshCw, Scissors } from "lucide-react";
+import { CircleAlert, CircleStop, Clock, RefreshCw, Scissors, StepForward } from "lucide-react";
 import { memo } from "react";
 import { awaitsApproval, isFinished, textOf } from "../../client/index.ts";
 import { CopyButton } from "../CopyButton.tsx";
@@ -6,20 +6,39 @@ import { IconButton } from "../IconButton.tsx";
 import { useSettled, type OnApproval } from "./Approval.tsx";
 import { PartView } from "./parts.tsx";
 import type { Row } from "./useChat.ts";
+import { Versions, type OnSwitch } from "./Versions.tsx";
+
+/** The two ways to a new version of a reply. */
+export interface Again {
+  /** From the start. A reply with no message before it has nothing to start from. */
+  regenerate?: () => void;
+  /** From its last finished step. */
+  retry: () => void;
+}
 
 interface Props {
   row: Row;
   queued: boolean;
+  /** The conversation has other branches. Its turns run one at a time, whichever they are on. */
+  branched: boolean;
+  again?: Again;
   onApproval?: OnApproval;
-  onRegenerate?: () => void;
+  onSwitch: OnSwitch;
 }
 
-export const Reply = memo(function Reply({ row, queued, onApproval, onRegenerate }: Props) {
+export const Reply = memo(function Reply({
+  row,
+  queued,
+  branched,
+  again,
+  onApproval,
+  onSwitch,
+}: Props) {
   const { parts, status, agentId, usage } = row;
   const finished = isFinished(status);
   const broken = status === "failed" || status === "interrupted";
   const text = finished ? textOf(parts) : "";
-  const answerable = useSettled(onApproval ? parts.filter(awaitsApproval) : []);
+  const answerable = useSettled(row.id, onApproval ? parts.filter(awaitsApproval) : []);
 
   return (
     <article
@@ -47,21 +66,26 @@ export const Reply = memo(function Reply({ row, queued, onApproval, onRegenerate
             {row.errorMessage ??
               (status === "interrupted" && "The server stopped before it was done.")}
           </p>
-          {onRegenerate && (
-            <button className="button small" onClick={onRegenerate}>
-              <RefreshCw /> Retry
+          {again && (
+            <button
+              className="button small"
+              title="Go on from the last finished step"
+              onClick={again.retry}
+            >
+              <StepForward /> Retry
             </button>
           )}
         </div>
       )}
       {/* Progress and actions share one line of one height, so nothing moves when a reply ends. */}
       <div className="reply-foot">
-        <State row={row} queued={queued} />
+        <Versions row={row} onSwitch={onSwitch} />
+        <State row={row} queued={queued} branched={branched} />
         {finished && (
           <div className="actions">
             {text && <CopyButton label="Copy reply" text={text} />}
-            {onRegenerate && !broken && (
-              <IconButton label="Regenerate" icon={RefreshCw} onClick={onRegenerate} />
+            {again?.regenerate && (
+              <IconButton label="Regenerate" icon={RefreshCw} onClick={again.regenerate} />
             )}
             <small>
               {[agentId, usage?.total && `${usage.total.toLocaleString()} tokens`]
@@ -75,11 +99,16 @@ export const Reply = memo(function Reply({ row, queued, onApproval, onRegenerate
   );
 });
 
-function State({ row: { status, stopReason, parts }, queued }: Pick<Props, "row" | "queued">) {
+function State({
+  row: { status, stopReason, parts },
+  queued,
+  branched,
+}: Pick<Props, "row" | "queued" | "branched">) {
   if (queued) {
     return (
       <p className="outcome">
-        <Clock /> Queued. It will start as soon as a worker is free.
+        <Clock /> Queued. It will start as soon as a worker is free
+        {branched && " and the replies on other branches have ended"}.
       </p>
     );
   }

@@ -1,19 +1,10 @@
-import {
-  Braces,
-  Check,
-  ChevronRight,
-  Lightbulb,
-  LoaderCircle,
-  Paperclip,
-  Wrench,
-  X,
-} from "lucide-react";
+import { Braces, Check, ChevronRight, Lightbulb, LoaderCircle, Wrench, X } from "lucide-react";
 import { memo, useState, type ReactNode } from "react";
-import { awaitsApproval, type Attachment, type Part, type ToolPart } from "../../client/index.ts";
-import { Link, Picture } from "../markdown/elements.tsx";
+import { awaitsApproval, type Part, type ToolPart } from "../../client/index.ts";
 import { Markdown } from "../markdown/Markdown.tsx";
 import { Approval, type OnApproval } from "./Approval.tsx";
 import { Field, Json } from "./Field.tsx";
+import { FileView } from "./FileView.tsx";
 
 interface Props {
   part: Part;
@@ -63,6 +54,9 @@ export const PartView = memo(function PartView({ part, running, growing, onAppro
       );
     case "file":
       return <FileView file={part} />;
+    default:
+      // A part of a type that only a newer server knows.
+      return null;
   }
 });
 
@@ -142,18 +136,4 @@ function gist(value: unknown): string {
         .join(", ")
     : plain(value);
   return line.slice(0, 120);
-}
-
-export function FileView({ file: { mediaType, url, name } }: { file: Attachment }) {
-  return (
-    <p className="file">
-      {mediaType.startsWith("image/") ? (
-        <Picture url={url} name={name} />
-      ) : (
-        <Link url={url}>
-          <Paperclip className="inline-icon" /> {name ?? mediaType}
-        </Link>
-      )}
-    </p>
-  );
 }
