@@ -1,13 +1,15 @@
 """`turnstream dev`: reloading, a database in use, and a wrong model name or URL."""
 
 import asyncio
+import contextlib
+import sqlite3
 
 import psutil
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Site
 
-from tests.harness.client import Client
+from tests.harness.client import Client, text_of
 from tests.harness.cluster import TURNSTREAM, Replica, environment
 from tests.harness.processes import eventually, free_port, listens
 from turnstream.settings import Settings
@@ -148,3 +150,25 @@ async def test_no_client_can_choose_the_bare_model_beside_an_agent_file(dev, tmp
 
     assert (refusal.status_code, refusal.json()["error"]) == (404, "agent_not_found")
     assert '"mine"' in listed.text and '"model"' not in listed.text
+
+
+async def test_a_kill_keeps_the_text_that_was_streamed_before_the_last_save(dev, tmp_path):
+    def saved():
+        with contextlib.closing(sqlite3.connect(tmp_path / "turnstream.db")) as db:
+            return db.execute("SELECT count(*) FROM turnstream_steps").fetchone() == (1,)
+
+    (tmp_path / "mine.py").write_text(
+        "import asyncio\n" + AGENT.format("'Shown'\n    await asyncio.Future()")
+    )
+    server = await dev("--agents", "mine.py")
+    async with Client(server.url, None) as client:
+        stream = await client.start()
+        await stream.until("text")
+        await eventually(saved)
+        server.kill()
+
+    async with Client((await dev("--agents", "mine.py")).url, None) as client:
+        resumed = await client.follow(stream.turn_id, stream.cursor)
+        assert (await resumed.finish())["stopReason"] == "interrupted"
+        assert (await client.message(stream.turn_id))["content"] == "Shown"
+        assert text_of(stream.frames + resumed.frames) == "Shown"
