@@ -70,8 +70,9 @@ async def test_a_replica_that_has_not_heard_of_the_first_agent_still_picks_it(lo
 async def test_a_retired_agent_is_replaced_only_where_nobody_chose_it(local):
     client = await local.start(sales)
     (_, unchosen), (_, chosen) = await ask(client), await ask(client, agentId="sales")
-    for table in (schema.messages, schema.conversations):
-        rename = table.update().where(table.c.agent_id == "sales").values(agent_id="retired")
+    chats = schema.conversations.c
+    for column in (schema.turns.c.agent_id, chats.agent_id, chats.first_agent_id):
+        rename = column.table.update().where(column == "sales").values({column: "retired"})
         await local.backend.db.run(lambda db, rename=rename: db.execute(rename))
 
     assert (await ask(client, unchosen))[0] == "sales"

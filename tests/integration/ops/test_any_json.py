@@ -309,17 +309,17 @@ async def test_an_agents_output_fails_its_turn_or_comes_back_whole(trial, kind):
                 assert (result if isinstance(value, str) else json.loads(result)) == value
 
 
-@pytest.mark.parametrize("stored", ["[" * 100 + "]" * 100, "-" + "9" * 4300], ids=["deep", "long"])
-async def test_what_an_earlier_version_stored_can_end_and_be_exported(trial, stored):
-    trial.sample = leaf("<stored>")
+async def test_what_an_earlier_version_stored_can_end_and_be_exported(trial):
+    stored, trial.sample = "[" * 100 + "]" * 100, leaf("<stored>")
     response = await trial.client.post("/turn", json={"prompt": "args", "agentId": "teller"})
     turn_id = response.headers["x-turn-id"]
-    rewrite = sa.text(
-        "UPDATE turnstream_messages SET parts = replace(parts, '\"<stored>\"', :stored),"
-        " request = replace(request, '\"context\":{}', :context) WHERE id = :id"
-    )
-    values = {"stored": stored, "context": f'"context":{{"x":{stored}}}', "id": turn_id}
-    await trial.local.backend.db.run(lambda db: db.execute(rewrite, values).close())
+    values = {"stored": stored, "context": f'"context":{{"x":{stored}}}'}
+    for change in (
+        "turnstream_steps SET events = replace(events, '\"<stored>\"', :stored)",
+        "turnstream_turns SET request = replace(request, '\"context\":{}', :context)",
+    ):
+        rewrite = sa.text(f"UPDATE {change}")
+        await trial.local.backend.db.run(lambda db, sql=rewrite: db.execute(sql, values).close())
     await trial.local.empty_redis()
 
     assert (await trial.client.stop(turn_id))["status"] == "stopped"

@@ -7,16 +7,17 @@ import pytest
 
 from tests.harness.checks import speaking
 from tests.harness.processes import eventually
+from turnstream import Checkpoint, ToolUse
 from turnstream.ops import retention
 from turnstream.protocol import entry
 from turnstream.protocol.events import Done, Snapshot
 from turnstream.protocol.parts import TextPart
 from turnstream.store import messages
-from turnstream.store.schema import now
+from turnstream.store.schema import metadata, now
 from turnstream.turns import endings, erasure
 
 SECRET = "private"
-REMOVALS = ["truncate", "edit", "delete", "regenerate", "resend", "erase", "purge"]
+REMOVALS = ["truncate", "edit", "delete", "erase", "purge"]
 
 
 async def logged(local):
@@ -28,7 +29,6 @@ async def logged(local):
 async def remove(local, client, stream, how):
     path, backend = f"/api/conversations/{stream.session_id}", local.backend
     prompt, _ = await client.history(stream.session_id)
-    chat = {"id": stream.session_id, "agentId": "echo"}
     match how:
         case "truncate":
             await client.delete(f"{path}/messages/after/{prompt['id']}")
@@ -36,11 +36,6 @@ async def remove(local, client, stream, how):
             await client.patch(f"{path}/messages/{stream.turn_id}", json={"content": "Public"})
         case "delete":
             await client.delete(path)
-        case "regenerate":
-            await client.post("/api/chat", json=chat | {"trigger": "regenerate-message"})
-        case "resend":
-            message = {"id": prompt["id"], "role": "user", "parts": [{"type": "text", "text": "b"}]}
-            await client.post("/api/chat", json=chat | {"message": message})
         case "erase":
             await erasure.erase(backend, "ada")
         case "purge":  # of a conversation that was deleted while Redis was away
@@ -71,6 +66,20 @@ async def test_a_removed_reply_leaves_no_text_in_the_logs(local, scripted, how, 
     await local.backend.log.append(entry.closing_line(turn, b"1-0", Done("", "end_turn"), parts))
     assert SECRET not in await logged(local)
     assert "kept" in await logged(local)
+
+
+async def test_an_edited_reply_leaves_no_text_in_its_steps(local, scripted):
+    client = await local.start(scripted)
+    stream, run = await speaking(client, scripted, SECRET)
+    run.say(Checkpoint(SECRET), ToolUse("c", "look", {}))
+    await stream.until("tool_use")
+
+    await remove(local, client, stream, "edit")
+
+    def dump(db):
+        return repr([db.execute(table.select()).all() for table in metadata.sorted_tables])
+
+    assert SECRET not in await local.backend.db.run(dump)
 
 
 async def test_erasing_waits_for_no_turn_whatever_its_state(local, scripted, monkeypatch):

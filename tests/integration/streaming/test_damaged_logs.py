@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-import sqlalchemy as sa
 
 from tests.harness.checks import settled, speaking
 from tests.harness.client import text_of
@@ -11,7 +10,7 @@ from tests.harness.processes import eventually
 from turnstream import AskApproval, Text, ToolUse
 from turnstream.protocol import entry
 from turnstream.redis.log import Log
-from turnstream.store.schema import messages
+from turnstream.store.schema import messages, steps, turns
 
 WORDS = [f"{number} " for number in range(12)]
 
@@ -191,11 +190,21 @@ async def test_a_viewer_that_no_worker_helps_waits_without_spinning(
 
 
 async def backup(local, turn_id):
-    """A function that puts the turn's row back as it is now, as restoring the database would."""
-    this = messages.c.id == turn_id
-    row = await local.backend.db.run(lambda db: db.execute(sa.select(messages).where(this)).one())
-    restore = messages.update().where(this).values(dict(row._mapping))
-    return lambda: local.backend.db.run(lambda db: db.execute(restore).rowcount)
+    """A function that puts the turn back as it is now, as restoring the database would."""
+    these = {messages: messages.c.id, turns: turns.c.id, steps: steps.c.turn_id}
+
+    def read(db):
+        queries = {table: table.select().where(id == turn_id) for table, id in these.items()}
+        return {table: db.execute(query).mappings().all() for table, query in queries.items()}
+
+    def restore(db):
+        db.execute(messages.delete().where(messages.c.id == turn_id))
+        for table, rows in saved.items():
+            for row in rows:
+                db.execute(table.insert(), dict(row))
+
+    saved = await local.backend.db.run(read)
+    return lambda: local.backend.db.transact(restore)
 
 
 @pytest.mark.parametrize("repeats", [1, 10_000])

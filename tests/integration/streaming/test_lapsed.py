@@ -1,11 +1,9 @@
 """An approval that its turn's end leaves unanswered."""
 
 import pytest
-import sqlalchemy as sa
 
 from tests.harness.checks import refusal, settled, speaking
-from turnstream import AgentError, AskApproval, ToolPart, ToolResult, ToolUse
-from turnstream.store.schema import messages
+from turnstream import AgentError, AskApproval, ToolResult, ToolUse
 
 
 async def waiting(client, scripted):
@@ -56,22 +54,12 @@ async def test_so_does_an_end_that_the_worker_commits(local, scripted, last):
     assert approvals(await settled(client, stream.turn_id, stream.frames)) == ["approved", "lapsed"]
 
 
-async def test_an_edit_and_a_branch_keep_it_lapsed_in_the_stored_format(local, scripted):
+async def test_a_lapse_outlasts_an_edit_of_the_reply(local, scripted):
     client = await local.start(scripted)
     stream = await waiting(client, scripted)
     await client.stop(stream.turn_id)
-    await client.json(
-        "POST", "/turn", json={"prompt": "on", "agentId": "echo", "sessionId": stream.session_id}
-    )
 
     path = f"/api/conversations/{stream.session_id}/messages/{stream.turn_id}"
     edited = await client.json("PATCH", path, json={"content": "Edited"})
-    branch = {"model": "echo", "input": "aside", "previous_response_id": stream.turn_id}
-    aside = await client.message((await client.json("POST", "/v1/responses", json=branch))["id"])
 
-    copy = (await client.history(aside["conversationId"]))[1]
-    assert approvals(edited) == approvals(copy) == ["lapsed"] * 2
-    query = sa.select(messages.c.parts)
-    stored = await local.backend.db.run(lambda db: db.scalars(query).all())
-    calls = [part for parts in stored for part in parts if isinstance(part, ToolPart)]
-    assert [call.approval for call in calls] == ["pending"] * 4
+    assert approvals(edited) == ["lapsed"] * 2

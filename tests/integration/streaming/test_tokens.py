@@ -190,7 +190,7 @@ async def test_a_posted_stop_ends_a_later_turn_when_there_is_no_doubt(
     await bare.send("Q1")
     (await scripted.next_run()).finish("Sure, one")
     await bare.finish()
-    aged = schema.messages.update().values(updated_at=schema.now() - timedelta(seconds=pause_s))
+    aged = schema.turns.update().values(updated_at=schema.now() - timedelta(seconds=pause_s))
     await local.backend.db.run(lambda db: db.execute(aged))
     await bare.send("Q2")
     (await scripted.next_run()).say("Sure, two")

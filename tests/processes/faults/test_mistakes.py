@@ -89,12 +89,12 @@ async def test_a_turn_ends_though_its_sql_is_refused_and_a_request_gets_a_500(st
     await stage.open()
     turn = await stage.turn("once", "a")
 
-    postgres.sql("ALTER TABLE turnstream_tool_calls ADD CHECK (length(id) / 0 = 1)", url)
+    postgres.sql("ALTER TABLE turnstream_steps ADD CHECK (length(kind) / 0 = 1)", url)
     turn.tell("TOOL")
     assert (await turn.stream.finish())["stopReason"] == "error"
     assert (await stage.client.message(turn.id))["status"] == "failed"
     assert "ERROR turn" in stage.workers[0].output
-    assert "The database rejected the SQL in record" in stage.workers[0].output
+    assert "The database rejected the SQL in save" in stage.workers[0].output
 
     postgres.sql("ALTER TABLE turnstream_messages RENAME TO other", url)
     resume = await stage.client.get(f"/turn/{turn.id}", headers=SSE)

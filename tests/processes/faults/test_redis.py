@@ -186,7 +186,7 @@ async def test_silent_turns_cost_the_database_no_writes_while_redis_is_away(
     await stage.open()
     turns = await asyncio.gather(*(stage.turn("once", "a") for _ in range(30)))
     # `xmin` changes with every write to a row.
-    versions = "SELECT xmin FROM turnstream_messages WHERE unfinished AND stop IS NULL ORDER BY id"
+    versions = "SELECT xmin FROM turnstream_turns WHERE runnable AND NOT stopping ORDER BY id"
     stopped = turns.pop()
 
     redis_server.kill()

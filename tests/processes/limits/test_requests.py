@@ -128,7 +128,7 @@ async def test_bodies_within_the_limits_wait_for_room_and_are_not_kept(capped, p
     ]
     try:
         await capped.bystander.goes_on()
-        count = "SELECT count(*) FROM turnstream_messages WHERE status = 'queued'"
+        count = "SELECT count(*) FROM turnstream_turns WHERE status = 'queued'"
         url = capped.cluster.settings["database_url"]
         await eventually(lambda: int(postgres.sql(count, url)) == len(waiting), 100)
         await capped.bystander.goes_on()
