@@ -97,7 +97,9 @@ _CRASHES = _t.crashes + sa.case((_t.holder != _ME, _ONE), else_=_ZERO)
 _AGE_S = sa.bindparam("age_s", type_=sa.Integer)
 _NEXT_ATTEMPT = sa.case((_t.attempt < _AGE_S, _AGE_S), else_=_t.attempt + _ONE)
 _NOW = sa.bindparam("now", type_=_t.updated_at.type)
-_IS_SMALL = sa.and_(ByteSize(_t.request) <= SMALL_REQUEST_BYTES, _t.checkpoint.is_(None))
+# Not `IS NULL`, which some versions of SQLite get wrong in a RETURNING clause.
+_CHECKPOINT_BYTES = sa.func.coalesce(ByteSize(_t.checkpoint), _ZERO)
+_IS_SMALL = sa.and_(ByteSize(_t.request) <= SMALL_REQUEST_BYTES, _CHECKPOINT_BYTES == _ZERO)
 
 _CLAIM = (
     turns.update()
@@ -106,7 +108,7 @@ _CLAIM = (
     .values(updated_at=_NOW, started_at=sa.func.coalesce(_t.started_at, _NOW))
     .returning(
         *(_t[name] for name in Claim.__struct_fields__[:-2]),
-        ByteSize(_t.request) + sa.func.coalesce(ByteSize(_t.checkpoint), _ZERO),
+        ByteSize(_t.request) + _CHECKPOINT_BYTES,
         sa.case((_IS_SMALL, _t.request)),
     )
 )

@@ -80,11 +80,23 @@ async def test_ten_times_the_queued_turns_write_ten_times_the_bytes(
 @on_postgresql
 async def test_the_rescuer_reads_no_turn_that_waits_or_is_behind_one(local, scripted):
     client = await local.start(scripted)
-    for _ in range(20):
-        stream, run = await speaking(client, scripted)
-        run.finish(ToolUse("c", "pay", {}), AskApproval("c"))
-        await stream.until("approval")
-        await client.submit(sessionId=stream.session_id, ifBusy="queue")
+    stream, run = await speaking(client, scripted)
+    run.finish(ToolUse("c", "pay", {}), AskApproval("c"))
+    await stream.until("approval")
+    await client.submit(sessionId=stream.session_id, ifBusy="queue")
+
+    def multiply(db):
+        for table in (schema.messages, schema.turns):
+            rows = db.execute(table.select()).mappings().all()
+            copies = [
+                {**row, "id": f"{row['id']} {n}", "position": row["position"] + 4 * n}
+                for n in range(1, 1000)
+                for row in rows
+            ]
+            db.execute(table.insert(), copies)
+        db.exec_driver_sql("ANALYZE")
+
+    await local.backend.db.transact(multiply)
     running, _ = await speaking(client, scripted)
 
     def rows_read(db):
