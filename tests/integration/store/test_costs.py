@@ -97,7 +97,7 @@ async def test_the_rescuer_reads_no_turn_that_waits_or_is_behind_one(local, scri
         db.exec_driver_sql("ANALYZE")
 
     await local.backend.db.transact(multiply)
-    running, _ = await speaking(client, scripted)
+    running, _ = await speaking(local.client("bob"), scripted)
 
     def rows_read(db):
         read = sa.text(
