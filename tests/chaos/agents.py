@@ -41,14 +41,6 @@ def picture(order):
     return File(bytes_of(order.picture), MEDIA_TYPE, order.picture)
 
 
-def is_first_failure(order):
-    try:
-        Path("failures", order.tag).touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
-
-
 async def reply(turn, start=0):
     look(turn)
     order, run = order_in(turn.prompt), secrets.token_hex(2)
@@ -56,7 +48,7 @@ async def reply(turn, start=0):
         yield picture(order)
     for number in range(start, order.words):
         yield f"{number}:{run} "
-        if number + 1 == order.fails_at and is_first_failure(order):
+        if number + 1 == order.fails_at and order.fails_now(Path.cwd()):
             raise AgentError("As ordered.")
         await asyncio.sleep(PAUSE_S)
 

@@ -13,27 +13,17 @@ class Pause(asyncio.Event):
         await asyncio.sleep(PAUSE_S)
 
 
-class Model:
+def respond(folder, body):
     """An order to fail is carried out between the two tools if it is even, else in the text."""
-
-    def __init__(self):
-        self._failed = set()
-
-    def __call__(self, body):
-        order, results = None, 0
-        for message in body["messages"]:
-            if message["role"] == "user" and (found := order_in(json.dumps(message["content"]))):
-                order, results = found, 0
-            results += message["role"] == "tool"
-        if results == 1 and order.fails_at % 2 == 0 and self._fails(order):
-            return refuse(403, "As ordered.")
-        if results < 2:
-            return call(["charge", "refund"][results])
-        run = secrets.token_hex(2)
-        steps = [step for number in range(order.words) for step in (f"{number}:{run} ", Pause())]
-        return say(*steps[: 2 * order.fails_at], RESET) if self._fails(order) else say(*steps)
-
-    def _fails(self, order):
-        first = order.fails_at > 0 and order.tag not in self._failed
-        self._failed.add(order.tag)
-        return first
+    order, results = None, 0
+    for message in body["messages"]:
+        if message["role"] == "user" and (found := order_in(json.dumps(message["content"]))):
+            order, results = found, 0
+        results += message["role"] == "tool"
+    if results == 1 and order.fails_at % 2 == 0 and order.fails_now(folder):
+        return refuse(403, "As ordered.")
+    if results < 2:
+        return call(["charge", "refund"][results])
+    run = secrets.token_hex(2)
+    steps = [step for number in range(order.words) for step in (f"{number}:{run} ", Pause())]
+    return say(*steps[: 2 * order.fails_at], RESET) if order.fails_now(folder) else say(*steps)

@@ -7,6 +7,7 @@ import json
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -15,7 +16,7 @@ import aiohttp
 from tests.chaos.api import Api
 from tests.chaos.audit import KINDS, Evidence, audit
 from tests.chaos.faults import Faults
-from tests.chaos.model import Model
+from tests.chaos.model import respond
 from tests.chaos.user import PATIENCE_S, User
 from tests.harness.client import KEYS
 from tests.harness.cluster import Cluster
@@ -161,7 +162,7 @@ async def _stack(folder, sabotage):
         stack.callback(redis.kill)
         stack.callback(postgres.remove)
         await asyncio.gather(redis.start(), postgres.start())
-        provider = await stack.enter_async_context(Provider(Model()))
+        provider = await stack.enter_async_context(Provider(partial(respond, folder)))
         database = postgres.new_database()
         cluster = Cluster(folder, redis, database, openai_base_url=provider.url, **SETTINGS)
         stack.push_async_callback(cluster.close)

@@ -27,6 +27,14 @@ class Order(NamedTuple):
     def picture(self):
         return f"{self.tag}-drawn.png"
 
+    def fails_now(self, folder):
+        """True once for an order that is to fail, whichever process asks in the run's folder."""
+        try:
+            (folder / "failures" / self.tag).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return self.fails_at > 0
+
 
 def order_in(text):
     """The last order in a text, or None."""
