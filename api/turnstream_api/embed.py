@@ -25,7 +25,7 @@ from turnstream_api.formats.fields import PromptOptions
 from turnstream_api.hosting import HostLogin, before_shutdown, keeping_cuts, noting_cuts
 from turnstream_api.http import requests, uploads
 from turnstream_api.replica import Replica
-from turnstream_api.streaming import streams
+from turnstream_api.streaming.waiting import wait_for_rest
 
 __all__ = ["Identity", "Refusal", "Turnstream"]
 
@@ -132,7 +132,7 @@ class Turnstream:
         replica = self._replica
         turn = await replica.db.run(messages.get_turn_outline, owner, turn_id)
         # It listens for a client's leaving, and there is no client.
-        await streams.wait_for_rest(replica, turn, asyncio.Future)
+        await wait_for_rest(replica, turn, asyncio.Future)
         return await turns.shown(
             replica, await replica.db.run(messages.get_turn_outline, owner, turn_id), self._prefix
         )

@@ -10,7 +10,7 @@ import msgspec
 from fastapi import Request
 
 from turnstream.errors import Refusal
-from turnstream.protocol.cursor import Cursor
+from turnstream.protocol.event_id import EventId
 from turnstream.store.submission import Submission
 from turnstream.text import UnfitJson, from_json
 from turnstream_api.auth.identity import Identity
@@ -83,9 +83,9 @@ def wants_async(request: Request) -> bool:
     return "respond-async" in ",".join(request.headers.getlist("prefer")).lower()
 
 
-def cursor_of(request: Request) -> Cursor | None:
+def last_event_id(request: Request) -> EventId | None:
     text = request.headers.get("last-event-id") or request.query_params.get("lastEventId")
-    return Cursor.parse(text) if text else None
+    return EventId.parse(text) if text else None
 
 
 def hash_of(*request: Any) -> str:

@@ -1,4 +1,4 @@
-"""Responses that last as long as a turn: a stream of its events, or one answer at its end."""
+"""A response that streams a turn's events, at the pace at which its client reads."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import time
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from turnstream.errors import Refusal, Unavailable
+from turnstream.errors import Unavailable
 from turnstream.ops import metrics
 from turnstream.protocol.entry import START, Entry
 from turnstream.protocol.events import Text, Thinking
@@ -168,30 +168,3 @@ class EventStream(Response):
         if keepalive_s:
             next_s = min(next_s, keepalive_s - quiet_s)
         self._timer = asyncio.get_running_loop().call_later(next_s, self._tick)
-
-
-async def wait_for_rest(
-    replica: Replica, turn: Row, receive: Receive, *, stop_on_disconnect: bool = False
-) -> Entry | Row:
-    """The turn's closing entry, or its row if it waits for an approval."""
-    viewer = replica.hub.viewer(turn, START, until_waiting=True)
-
-    async def view() -> Entry | Row:
-        with replica.hub.attach(viewer, work.cancel):
-            while True:
-                last = (await viewer.next()).entries[-1:]
-                if viewer.machine.is_over:
-                    return viewer.waiting_row or last[0]
-                del last  # it may be large, and the next may be long in coming
-
-    work: asyncio.Task[Entry | Row] = asyncio.create_task(view())
-    if rest := await until_disconnect(replica, turn, receive, work, stop_on_disconnect):
-        return rest
-    message = "This replica is shutting down. The turn goes on, and can be fetched by its id."
-    ids = {"turnId": turn.id, "sessionId": turn.conversation_id}
-    raise Refusal(503, "unavailable", message, retry_after=1, **ids)
-
-
-def come_back() -> Response:
-    """The answer to a resume in passing trouble. `EventSource` gives up for good on a 503."""
-    return Response(b"retry: 1000\n\n", headers=SSE_HEADERS | {"retry-after": "1"})

@@ -17,14 +17,15 @@ class Advance(NamedTuple):
 
 
 def advance(cursor: bytes, entries: Iterable[Entry], *, whole: bool) -> Advance:
-    """`whole` says that nothing else can be had, so the next snapshot may bridge a gap.
+    """`whole` says that missing entries cannot be had elsewhere, so a snapshot may bridge a gap.
 
-    That holds for the log and the row. It does not hold for a subscription, which may have missed
-    entries that the log still has.
+    That holds for entries from the log or the row. It does not hold for published ones, since the
+    log may still have those that the subscription missed.
     """
     taken, gap = [], False
     for item in entries:
         if item.follows == cursor:
+            # A reader at the entry that an opening follows holds its parts, and needs no snapshot.
             opens = item.id.endswith(b"-0") and item.id != END
             if not opens:
                 taken.append(item)

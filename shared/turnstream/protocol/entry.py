@@ -1,6 +1,8 @@
 """A log entry, and the line of bytes that carries it through Redis.
 
-An entry's id is `ATTEMPT-N`. Each entry names the id that it follows, so a gap shows at once.
+An entry's id is `ATTEMPT-N`, and a reader's cursor is the id of the last entry that it has. Each
+entry names the id that it follows, so a gap shows at once.
+
 `ATTEMPT-0` opens an attempt with its starting parts, and `END` closes the turn with its final
 parts. Both restate everything, so they can be read from any cursor.
 """

@@ -5,26 +5,26 @@ from hypothesis import strategies as st
 from tests.unit.strategies import additions
 from turnstream.errors import Refusal
 from turnstream.protocol.chain import advance
-from turnstream.protocol.cursor import Cursor
 from turnstream.protocol.entry import END, NOTHING, START, UNKNOWN, Entry, closing, make, order
+from turnstream.protocol.event_id import EventId
 from turnstream.protocol.events import Done, Snapshot
 from turnstream.protocol.fold import fold
 
 
 @given(st.uuids(), st.integers(0, 2**32 - 1), st.integers(0, 10**12 - 1))
-def test_an_event_id_parses_to_its_turn_and_position(turn, attempt, number):
-    cursor = Cursor.parse(f"{turn}:{attempt}-{number}")
-    assert (cursor.turn_id, order(cursor.position)) == (str(turn), (attempt, number))
+def test_an_event_id_parses_to_its_turn_and_cursor(turn, attempt, number):
+    event_id = EventId.parse(f"{turn}:{attempt}-{number}")
+    assert (event_id.turn_id, order(event_id.cursor)) == (str(turn), (attempt, number))
 
 
 @given(st.text() | st.text("t:-019٣+_ \n"))
 def test_any_other_text_is_refused(text):
     try:
-        cursor = Cursor.parse(text)
+        event_id = EventId.parse(text)
     except Refusal as refusal:
         assert (refusal.status, refusal.code) == (400, "invalid_cursor")
     else:
-        assert text.strip() == "{}:{}-{}".format(cursor.turn_id, *order(cursor.position))
+        assert text.strip() == "{}:{}-{}".format(event_id.turn_id, *order(event_id.cursor))
 
 
 @st.composite
@@ -46,34 +46,34 @@ def turns(draw):
 
 
 @given(turns(), st.data(), st.booleans())
-def test_whatever_is_lost_or_repeated_a_viewer_holds_the_parts_of_its_position(turn, data, whole):
+def test_whatever_is_lost_or_repeated_a_viewer_holds_the_parts_of_its_cursor(turn, data, whole):
     entries, parts_at = turn
-    position = data.draw(st.sampled_from(list(parts_at)))
-    held = parts_at[position]
+    cursor = data.draw(st.sampled_from(list(parts_at)))
+    held = parts_at[cursor]
 
     for batch in data.draw(st.lists(st.lists(st.sampled_from(entries)), max_size=3)):
-        before = position
-        send, position, _ = advance(position, sorted(batch, key=lambda e: order(e.id)), whole=whole)
+        before = cursor
+        send, cursor, _ = advance(cursor, sorted(batch, key=lambda e: order(e.id)), whole=whole)
         held = fold([item.event for item in send], held)
-        assert held == parts_at[position]
-        assert order(position) >= order(before)
+        assert held == parts_at[cursor]
+        assert order(cursor) >= order(before)
 
 
 @given(turns())
 def test_the_whole_log_takes_any_viewer_to_the_end(turn):
     entries, parts_at = turn
     for start in [*list(parts_at)[:-1], UNKNOWN]:
-        send, position, gap = advance(start, entries, whole=True)
-        assert (position, gap, send[-1]) == (END, False, entries[-1])
+        send, cursor, gap = advance(start, entries, whole=True)
+        assert (cursor, gap, send[-1]) == (END, False, entries[-1])
         assert fold([item.event for item in send], parts_at.get(start, ["stale"])) == parts_at[END]
 
 
 @pytest.mark.parametrize("whole", [False, True])
 def test_only_the_log_itself_may_bridge_a_gap(whole):
     last = closing(b"t", b"1-5", Done("s", "end_turn"), [])
-    send, position, gap = advance(b"1-2", [last], whole=whole)
+    send, cursor, gap = advance(b"1-2", [last], whole=whole)
     expected = ([Snapshot([]), last.event], END, False) if whole else ([], b"1-2", True)
-    assert ([item.event for item in send], position, gap) == expected
+    assert ([item.event for item in send], cursor, gap) == expected
 
 
 @given(turns(), st.data())
@@ -82,8 +82,8 @@ def test_a_log_with_holes_takes_a_viewer_to_its_last_snapshot_or_further(turn, d
     left = [item for item in entries if data.draw(st.booleans())]
     snapshots = [item.id for item in left if item.id.endswith(b"-0")]
 
-    send, position, gap = advance(START, left, whole=True)
+    send, cursor, gap = advance(START, left, whole=True)
 
-    assert fold([item.event for item in send]) == parts_at[position]
-    assert order(position) >= max(map(order, [START, *snapshots]))
-    assert gap == (bool(left) and position != left[-1].id)
+    assert fold([item.event for item in send]) == parts_at[cursor]
+    assert order(cursor) >= max(map(order, [START, *snapshots]))
+    assert gap == (bool(left) and cursor != left[-1].id)

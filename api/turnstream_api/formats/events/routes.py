@@ -21,8 +21,8 @@ from turnstream_api.http.address import Base, base_of
 from turnstream_api.http.openapi import START_REFUSALS, documented
 from turnstream_api.http.responses import json, turn_headers
 from turnstream_api.replica import Here, Replica
-from turnstream_api.streaming import streams
-from turnstream_api.streaming.following import follow, or_come_back
+from turnstream_api.streaming.resuming import or_come_back, resume
+from turnstream_api.streaming.waiting import wait_for_rest
 
 router = APIRouter(tags=["turns"])
 
@@ -74,7 +74,7 @@ async def _start(request: Request, asker: Identity, replica: Replica) -> tuple[R
     async with requests.json_body(request, asker) as body:
         if not body.get("replaces") or body.get("prompt") is not None:
             requests.require_text(body, "prompt", "prompt_required")
-        asked, cursor = requests.convert(body, TurnRequest), requests.cursor_of(request)
+        asked, last_id = requests.convert(body, TurnRequest), requests.last_event_id(request)
         fields = asked.submission_fields(asked.prompt or "", "reject")
         if asked.prompt is None:
             if asked.files:
@@ -89,7 +89,7 @@ async def _start(request: Request, asker: Identity, replica: Replica) -> tuple[R
             place=Replacing(asked.replaces, asked.files is None) if asked.replaces else None,
             **fields,
         )
-        turn = await turns.start(replica, submission, cursor and cursor.turn_id)
+        turn = await turns.start(replica, submission, last_id and last_id.turn_id)
         return turn, asked.on_disconnect == "stop"
 
 
@@ -128,23 +128,23 @@ async def retry_turn(turn_id: str, request: Request, asker: Asker, replica: Here
     It answers as `POST /turn` does.
     """
     async with requests.json_body(request, asker) as body:
-        asked, cursor = requests.convert(body, RetryRequest), requests.cursor_of(request)
+        asked, last_id = requests.convert(body, RetryRequest), requests.last_event_id(request)
         submission = requests.submission(
             request, asker, body, place=Retrying(turn_id), if_busy=asked.if_busy or "reject"
         )
-    turn = await turns.start(replica, submission, cursor and cursor.turn_id)
+    turn = await turns.start(replica, submission, last_id and last_id.turn_id)
     return await _answer(request, replica, turn, asked.on_disconnect == "stop")
 
 
 async def _answer(request: Request, replica: Replica, turn: Row, stops: bool) -> Response:
-    headers, cursor = turn_headers(request, turn), requests.cursor_of(request)
+    headers, last_id = turn_headers(request, turn), requests.last_event_id(request)
 
     if requests.wants_stream(request):
-        return follow(replica, turn, cursor, _events_of(turn), headers, stops)
+        return resume(replica, turn, last_id, _events_of(turn), headers, stops)
     if requests.wants_async(request):
         return json(Started(turn.id, turn.conversation_id), 202, headers)
 
-    rest = await streams.wait_for_rest(replica, turn, request.receive, stop_on_disconnect=stops)
+    rest = await wait_for_rest(replica, turn, request.receive, stop_on_disconnect=stops)
     text = final_text(rest.parts or [])
     if isinstance(rest, Row) or not isinstance(outcome := rest.event, Done | Error):
         return json(Answer(turn.conversation_id, text, "waiting"), 200, headers)
@@ -168,11 +168,11 @@ async def _answer(request: Request, replica: Replica, turn: Row, stops: bool) ->
 )
 async def get_turn(turn_id: str, request: Request, asker: Asker, replica: Here) -> Response:
     """The turn's events if `Accept` names `text/event-stream`, else its message as it stands."""
-    cursor = requests.cursor_of(request)
+    last_id = requests.last_event_id(request)
 
     async def stream() -> Response:
         turn = await replica.db.run(messages.get_turn_outline, asker.owner, turn_id)
-        return follow(replica, turn, cursor, _events_of(turn), {"x-turn-id": turn.id})
+        return resume(replica, turn, last_id, _events_of(turn), {"x-turn-id": turn.id})
 
     if requests.wants_stream(request):
         return await or_come_back(stream)

@@ -23,6 +23,7 @@ from turnstream_api.http.openapi import documented
 from turnstream_api.http.responses import as_refusal, json, refusal_headers, turn_headers
 from turnstream_api.replica import Here, Replica
 from turnstream_api.streaming import streams
+from turnstream_api.streaming.waiting import wait_for_rest
 
 EVENTS = "The events of the Responses API."
 _EXPLAINED = {
@@ -91,7 +92,7 @@ async def create_response(request: Request, asker: Asker, replica: Here) -> Resp
         encoder = ResponsesEncoder(turn, notes)
         return streams.EventStream(replica, turn, encoder, headers=headers)
     if not notes.get("background"):
-        await streams.wait_for_rest(replica, turn, request.receive)
+        await wait_for_rest(replica, turn, request.receive)
         turn = await replica.db.run(messages.get_turn_outline, asker.owner, turn.id)
         # As on `/turn`: a caller that reads only the text must not take a part for the whole.
         if turn.status in ("failed", "interrupted"):

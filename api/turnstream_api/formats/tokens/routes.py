@@ -13,7 +13,7 @@ from turnstream_api.http import requests
 from turnstream_api.http.openapi import START_REFUSALS, documented
 from turnstream_api.http.responses import turn_headers
 from turnstream_api.replica import Here, Replica
-from turnstream_api.streaming.following import follow, or_come_back
+from turnstream_api.streaming.resuming import or_come_back, resume
 
 router = APIRouter(prefix="/api/conversations/{conversation_id}", tags=["token stream"])
 
@@ -25,8 +25,8 @@ class StreamRequest(PromptOptions, frozen=True, kw_only=True):
 
 
 def _stream(request: Request, replica: Replica, turn: Row, stops: bool = False) -> Response:
-    cursor, headers = requests.cursor_of(request), turn_headers(request, turn)
-    return follow(replica, turn, cursor, lambda _: TokenEncoder(), headers, stops)
+    last_id, headers = requests.last_event_id(request), turn_headers(request, turn)
+    return resume(replica, turn, last_id, lambda _: TokenEncoder(), headers, stops)
 
 
 @router.post(
@@ -44,7 +44,7 @@ async def start_stream(
     """Start a turn. `content` is stored unless the conversation already ends with it."""
     async with requests.json_body(request, asker) as body:
         requests.require_text(body, "content", "content is required")
-        asked, cursor = requests.convert(body, StreamRequest), requests.cursor_of(request)
+        asked, last_id = requests.convert(body, StreamRequest), requests.last_event_id(request)
         submission = requests.submission(
             request,
             asker,
@@ -53,7 +53,7 @@ async def start_stream(
             reuse_prompt=True,
             **asked.submission_fields(asked.content, "interrupt"),
         )
-        turn = await turns.start(replica, submission, cursor and cursor.turn_id)
+        turn = await turns.start(replica, submission, last_id and last_id.turn_id)
     return _stream(request, replica, turn, asked.on_disconnect == "stop")
 
 
@@ -76,9 +76,9 @@ async def resume_stream(
     """The tokens of the cursor's turn, else of the running one."""
 
     async def stream() -> Response:
-        if cursor := requests.cursor_of(request):
+        if last_id := requests.last_event_id(request):
             await replica.db.run(conversations.get, asker.owner, conversation_id)
-            turn = await replica.db.run(messages.outline, cursor.turn_id)
+            turn = await replica.db.run(messages.outline, last_id.turn_id)
             if not (turn and turn.conversation_id == conversation_id and turn.is_turn):
                 raise Refusal(400, "invalid_cursor", "The cursor is not of this conversation.")
             return _stream(request, replica, turn)
