@@ -28,6 +28,7 @@ from turnstream.protocol.events import (
     ToolUse,
     Usage,
 )
+from turnstream.protocol.newer import Extended, Unknown
 from turnstream.protocol.parts import FilePart, Part, TextPart, ThinkingPart, ToolPart
 from turnstream.text import UnfitJson, clean, cut, to_json, to_plain, to_text
 
@@ -64,6 +65,7 @@ class Reply:
         """The calls that the reply has a part for. A snapshot can take one away."""
         self._answered = {id for id, call in turn.calls.items() if call.approved is not None}
         self._files = {part.id for part in turn.parts if isinstance(part, FilePart)}
+        self._unknown = [part for part in turn.parts if isinstance(part, Unknown)]
         self._half = ""
         self._new_usage: Usage | None = None
 
@@ -79,7 +81,7 @@ class Reply:
             case Text() | Thinking():
                 return self._delta(type(output), output.delta)
             case Data():
-                return self._checked(output)
+                return self._checked(Data(output.name, output.value))  # not a subclass's own fields
             case File():
                 return self._file(output)
             case Snapshot():
@@ -132,8 +134,7 @@ class Reply:
 
     def _snapshot(self, snapshot: Snapshot) -> Snapshot:
         """It replaces the reply, so what it replaces no longer counts toward the limit."""
-        plain = [_plain(snapshot, part, -1) for part in snapshot.parts]
-        parts = msgspec.convert(plain, list[Part])
+        parts = [self._part(snapshot, part) for part in snapshot.parts]
         self._room = self._settings.max_output_chars - _size(parts)
         if self._room < 0:
             raise self._too_long()
@@ -144,6 +145,14 @@ class Reply:
         for approval in self.asked:
             self._require_shown(approval.id)
         return Snapshot(parts)
+
+    def _part(self, snapshot: Snapshot, part: Part) -> Part:
+        """An agent may keep a part that a newer version wrote in its turn, but not invent one."""
+        if isinstance(part, Unknown) and part in self._unknown:
+            return part
+        plain = _plain(snapshot, part, -1)
+        checked: Part = msgspec.convert(plain, type(part) if isinstance(part, Extended) else Part)
+        return checked
 
     def _ask(self, call_id: str) -> None:
         if call_id in self._answered:  # the turn would find the answer and run again, without end

@@ -1,7 +1,7 @@
 """The one function from events to parts."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from turnstream.protocol.events import (
     ToolPreview,
     ToolUse,
 )
+from turnstream.protocol.newer import Unknown, unknown_fields, with_fields
 from turnstream.protocol.parts import DataPart, FilePart, Part, TextPart, ThinkingPart, ToolPart
 
 _PART_OF: dict[type, type[TextPart | ThinkingPart]] = {Text: TextPart, Thinking: ThinkingPart}
@@ -23,6 +24,8 @@ _APPROVAL = {None: "pending", True: "approved", False: "denied"}
 
 class Fold:
     """Parts that grow event by event, in time linear in the text."""
+
+    _keeps_unknown = False
 
     def __init__(self, parts: Iterable[Part] = ()) -> None:
         self._restart(parts)
@@ -48,17 +51,19 @@ class Fold:
         match event:
             case ToolUse():
                 self._tool_at[event.id] = len(self._parts)
-                self._parts.append(ToolPart(event.id, event.name, event.args))
+                self._append(event, ToolPart(event.id, event.name, event.args))
             case ToolPreview():
-                self._update_tool(event.id, is_error=event.is_error, preview=event.preview)
+                self._update_tool(event, is_error=event.is_error, preview=event.preview)
             case Approval():
-                self._update_tool(event.id, approval=_APPROVAL[event.approved])
+                self._update_tool(event, approval=_APPROVAL[event.approved])
             case Data():
-                self._parts.append(DataPart(event.name, event.value))
+                self._append(event, DataPart(event.name, event.value))
             case FilePart():
                 self._parts.append(event)
             case Snapshot():
                 self._restart(event.parts)
+            case Unknown() if self._keeps_unknown:
+                self._parts.append(cast(Part, event))
 
     def compact(self) -> None:
         """Join the deltas since the last call. Apart, short ones take many times their size."""
@@ -85,9 +90,27 @@ class Fold:
     def _note(self, event: Event) -> None:
         """Hears of each event as it takes effect, with a run of deltas as one."""
 
-    def _update_tool(self, call_id: str, **changes: Any) -> None:
-        if (at := self._tool_at.get(call_id)) is not None:
-            self._parts[at] = replace(self._parts[at], **changes)
+    def _extended(self, part: Part, event: Event) -> Part:
+        return with_fields(part, unknown_fields(event)) if self._keeps_unknown else part
+
+    def _append(self, event: Event, part: Part) -> None:
+        self._parts.append(self._extended(part, event))
+
+    def _update_tool(self, event: ToolPreview | Approval, **changes: Any) -> None:
+        if (at := self._tool_at.get(event.id)) is not None:
+            part = replace(self._parts[at], **changes)
+            self._parts[at] = self._extended(part, event)
+
+
+class LosslessFold(Fold):
+    """The fold for parts that may be stored, of events that a newer version may have written.
+
+    A client skips what it does not know. This keeps an unknown event as a part, and gives a part
+    the unknown fields of its events. So a new event that adds a part should have that part's JSON,
+    as `data` and `file` do. Then a turn loses nothing when an older process ends it.
+    """
+
+    _keeps_unknown = True
 
 
 class Journal(Fold):
@@ -117,8 +140,10 @@ class Journal(Fold):
         self._news.append(event)
 
 
-def fold(events: Iterable[Event], start: Iterable[Part] = ()) -> list[Part]:
-    result = Fold(start)
+def fold(
+    events: Iterable[Event], start: Iterable[Part] = (), kind: type[Fold] = Fold
+) -> list[Part]:
+    result = kind(start)
     for event in events:
         result.add(event)
     return result.parts

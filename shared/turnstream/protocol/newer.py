@@ -44,6 +44,8 @@ def unknown_fields(value: msgspec.Struct) -> dict[str, Any]:
 
 def with_fields(value: S, fields: Mapping[str, Any]) -> S:
     """A copy that also has these fields. Those that its type knows already are left as they are."""
+    if not fields:
+        return value
     kind = _known_type(value)
     taken = {"type", *kind.__struct_encode_fields__}
     added = {key: v for key, v in fields.items() if key not in taken and NAME.fullmatch(key)}

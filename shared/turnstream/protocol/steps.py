@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from turnstream.protocol.events import Event, Usage
-from turnstream.protocol.fold import fold
+from turnstream.protocol.fold import LosslessFold, fold
 from turnstream.protocol.history import ToolCall
 from turnstream.protocol.parts import Part
 
@@ -38,8 +38,9 @@ class Saved(NamedTuple):
 
 def saved(steps: Sequence[Step]) -> Saved:
     end = next((n for n in range(len(steps), 0, -1) if steps[n - 1].kind != OUTPUT), 0)
-    kept = fold(event for step in steps[:end] for event in step.events)
-    return Saved(fold((event for step in steps[end:] for event in step.events), kept), kept)
+    kept = fold((event for step in steps[:end] for event in step.events), (), LosslessFold)
+    later = (event for step in steps[end:] for event in step.events)
+    return Saved(fold(later, kept, LosslessFold), kept)
 
 
 def tool_calls(steps: Iterable[Step], approved: Mapping[str, bool]) -> dict[str, ToolCall]:

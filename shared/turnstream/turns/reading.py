@@ -19,7 +19,7 @@ from turnstream.errors import Unavailable
 from turnstream.protocol.chain import advance
 from turnstream.protocol.difference import Run
 from turnstream.protocol.entry import END, ID, START, Entry, order
-from turnstream.protocol.fold import Fold
+from turnstream.protocol.fold import LosslessFold
 from turnstream.protocol.parts import Part
 from turnstream.redis.log import after
 from turnstream.store import messages
@@ -140,7 +140,7 @@ async def latest(backend: Backend, row: Row) -> Progress:
 
 
 async def _fold(backend: Backend, row: Row, room: int) -> Progress:
-    fold = Fold(row.parts)
+    fold = LosslessFold(row.parts)
     cursor = start = row.entry_id
     furthest = START
     while row.unfinished:

@@ -9,11 +9,14 @@ from hypothesis import strategies as st
 
 from tests.harness.client import parse_frame
 from tests.unit.strategies import additions, parts, values
+from turnstream.model import messages
 from turnstream.protocol import entry
 from turnstream.protocol.chain import advance
 from turnstream.protocol.decoding import decode_event, decode_events, decode_parts
 from turnstream.protocol.difference import tidy
-from turnstream.protocol.parts import ended, text_of, with_text
+from turnstream.protocol.fold import LosslessFold, fold
+from turnstream.protocol.history import HistoryMessage
+from turnstream.protocol.parts import TextPart, ended, text_of, with_text
 from turnstream.store.rows import Row
 from turnstream.store.schema import now
 from turnstream.text import to_json
@@ -108,3 +111,35 @@ def data_lines(body):
 def test_what_no_version_would_write_is_refused(text):
     with pytest.raises(msgspec.DecodeError):
         decode_event(text)
+
+
+def test_the_fold_of_the_record_loses_nothing_that_it_does_not_know():
+    call = {"id": "c1", "name": "pay", "args": {}}
+    file = {"type": "file", "mediaType": "image/png", "url": "u", "width": 9}
+    events = [
+        {"type": "snapshot", "parts": [{"type": "text", "text": "a", "language": "en"}]},
+        {"type": "text", "delta": "b"},
+        {"type": "tool_use", **call, "server": "bank"},
+        {"type": "approval", **call, "approved": False, "reason": "No."},
+        {"type": "hologram", "id": "h1"},
+        {"type": "data", "name": "n", "value": 1, "id": "d1"},
+        file,
+    ]
+
+    assert msgspec.to_builtins(fold(decode_events(to_json(events)), (), LosslessFold)) == [
+        {"type": "text", "text": "ab", "language": "en"},
+        {"type": "tool", **call, "approval": "denied", "server": "bank", "reason": "No."},
+        *events[4:],
+    ]
+
+
+@given(parts, st.data())
+def test_a_model_is_told_nothing_of_it(known, data):
+    def told(prompt, reply):
+        history = [HistoryMessage("user", prompt), HistoryMessage("assistant", reply)]
+        return messages.join(None, messages.of_history(history, messages.Dialect(model="m")))
+
+    prompt = [TextPart("Hello")]
+    newer = [decode_parts(to_json(data.draw(from_a_newer_version(p)))) for p in (prompt, known)]
+
+    assert told(*newer) == told(prompt, known)
