@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -8,7 +9,7 @@ from aiohttp import web
 from hypothesis import HealthCheck, settings
 
 from tests.harness.client import parts_of
-from tests.harness.cluster import TURNSTREAM, Cluster, environment
+from tests.harness.cluster import TURNSTREAM, Cluster, environment, migrated
 from tests.harness.local import Local, Scripted
 from tests.harness.processes import eventually
 from tests.harness.provider import Provider, say
@@ -80,7 +81,7 @@ def need(pytestconfig):
 
 @pytest.fixture(scope="session")
 def postgres(need):
-    """One server for the whole run. A test that harms PostgreSQL starts its own."""
+    """One server for each pytest process. A test that harms PostgreSQL starts its own."""
     need("initdb")
     server = Postgres()
     try:
@@ -100,10 +101,24 @@ async def redis_server(need, tmp_path):
         server.kill()
 
 
+@pytest.fixture(scope="session")
+def migrated_postgresql(postgres):
+    """The migrations take longer than most tests, so they run once and the result is copied."""
+    return asyncio.run(migrated(postgres.new_database()))
+
+
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    file = tmp_path_factory.mktemp("migrated") / "test.db"
+    asyncio.run(migrated(f"sqlite:///{file}"))
+    return file
+
+
 @pytest.fixture
-def database_url(postgres):
-    """An empty PostgreSQL database."""
-    url = postgres.new_database()
+def database_url(request, postgres, migrated_postgresql):
+    """A PostgreSQL database. It is empty, unless the test's `local` or `cluster` is to use it."""
+    is_for_a_stack = {"local", "cluster"} & set(request.fixturenames)
+    url = postgres.new_database(migrated_postgresql) if is_for_a_stack else postgres.new_database()
     yield url
     postgres.drop(url)
 
@@ -116,8 +131,10 @@ def urls(request, tmp_path):
 
 
 @pytest.fixture
-async def local(urls):
+async def local(urls, migrated_sqlite):
     """An in-process stack, once on each kind of storage. No test may leave a key for ever."""
+    if file := urls[1].partition("sqlite:///")[2]:
+        shutil.copy(migrated_sqlite, file)
     async with Local(*urls) as stack:
         yield stack
         if stack.backend:
@@ -135,7 +152,6 @@ async def cluster(tmp_path, redis_server, database_url):
     """Real Redis and a migrated PostgreSQL database, with no replica or worker started yet."""
     cluster = Cluster(tmp_path, redis_server, database_url)
     try:
-        await cluster.migrate()
         yield cluster
     finally:
         await cluster.close()

@@ -19,6 +19,12 @@ def environment(**settings):
     return env | {variable(k): str(value) for k, value in settings.items() if value is not None}
 
 
+async def migrated(database_url):
+    async with open_backend(Settings(database_url=database_url)) as backend:
+        await backend.db.transact(migrate.migrate)
+    return database_url
+
+
 class Replica(Process):
     def __init__(self, command, log, **options):
         self.port = free_port()
@@ -49,8 +55,7 @@ class Cluster:
         self._clients = []
 
     async def migrate(self):
-        async with open_backend(Settings(database_url=self.settings["database_url"])) as backend:
-            await backend.db.transact(migrate.migrate)
+        await migrated(self.settings["database_url"])
 
     async def api(self, *, env=None, **settings):
         return await self._start(Replica, "api", env, settings)

@@ -79,10 +79,10 @@ class Postgres(Process):
         command = [program("psql"), url, "-XqAt", "-v", "ON_ERROR_STOP=1", "-c", statement]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
-    def new_database(self):
-        """The URL of an empty database."""
+    def new_database(self, copy_of="template1"):
+        """The URL of an empty database, or of a copy of the one at the URL `copy_of`."""
         name = f"test_{secrets.token_hex(6)}"
-        self.sql(f"CREATE DATABASE {name}")
+        self.sql(f"CREATE DATABASE {name} TEMPLATE {copy_of.rpartition('/')[2]}")
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
 
     def drop(self, url):

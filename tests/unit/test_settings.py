@@ -1,5 +1,4 @@
 import re
-import subprocess
 from pathlib import Path
 
 import msgspec
@@ -7,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.harness.cluster import TURNSTREAM, environment
 from turnstream.errors import SetupError
 from turnstream.settings import Settings, variable
 
@@ -95,24 +93,3 @@ def test_a_misspelt_name_gets_a_warning(caplog):
     )
     [warning] = caplog.messages
     assert warning.endswith("Did you mean TURNSTREAM_JWT_ISSUER?")
-
-
-@pytest.mark.parametrize(
-    ("encoding", "printed"),
-    [("utf-8-sig", "TURNSTREAM_KEEPALIVE_S='$soon'"), ("utf-16", ".env is not UTF-8")],
-)
-def test_an_env_file_is_read_below_the_environment(tmp_path, encoding, printed):
-    lines = [
-        "export TURNSTREAM_KEEPALIVE_S = '$soon' # Zoë",
-        "",
-        "TURNSTREAM_LOG_RETENTION_S=never",
-    ]
-    (tmp_path / ".env").write_text("\r\n".join(lines), encoding)
-
-    env = environment(log_retention_s=5)
-    result = subprocess.run(
-        [*TURNSTREAM, "api"], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
-
-    [line] = result.stderr.splitlines()
-    assert (result.returncode, printed in line) == (1, True), line

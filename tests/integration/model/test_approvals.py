@@ -14,7 +14,7 @@ def urls(request, urls):
     if request.param == "fakeredis+sqlite":
         return urls
     fixture = request.getfixturevalue
-    return fixture("redis_server").url, fixture("postgres").new_database()
+    return fixture("redis_server").url, fixture("database_url")
 
 
 @pytest.fixture

@@ -31,9 +31,9 @@ def driver_url(node, tmp_path_factory):
 
 
 @pytest.fixture
-def urls(redis_server, postgres):
+def urls(redis_server, database_url):
     """The libraries meet only the real services. The tests of the routes use both kinds."""
-    return redis_server.url, postgres.new_database()
+    return redis_server.url, database_url
 
 
 @pytest.fixture
