@@ -20,7 +20,8 @@ spec:
       enableServiceLinks: false
       securityContext: {runAsNonRoot: true, runAsUser: 10001, seccompProfile: {type: RuntimeDefault}}
       initContainers:
-        # Safe from many pods at once. Pods of the old version accept the newer schema.
+        # Safe from many pods at once. Pods of the old version accept the newer schema, but
+        # those of 0.1.0 must be gone first: see docs/deployment.md.
         - name: migrate
           image: turnstream
           command: [turnstream, migrate]
