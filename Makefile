@@ -9,7 +9,7 @@ MODEL_VENV := .venv-model
 TORCH := torch==2.13.0
 
 .PHONY: $(TIERS)
-.PHONY: run test lint format bench chaos real-model check-install check-versions constraints
+.PHONY: run test lint format bench chaos real-model check-install check-upgrade check-versions constraints
 
 run: $(VENV)/has-core
 	$(BIN)/turnstream dev $(ARGS)
@@ -41,6 +41,9 @@ real-model: $(VENV)/has-$(TEST_EXTRA) $(MODEL_VENV)/bin/transformers
 
 check-install: $(VENV)/has-$(TEST_EXTRA)
 	$(BIN)/pytest tests/on_demand/installed.py
+
+check-upgrade: $(VENV)/has-dev
+	$(PYTEST) tests/on_demand/upgrade.py $(ARGS)
 
 check-versions: $(VENV)/has-dev
 	$(BIN)/pytest tests/on_demand/versions.py $(ARGS)
