@@ -85,7 +85,9 @@ def postgres(need):
     need("initdb")
     server = Postgres()
     try:
-        yield asyncio.run(server.start())
+        asyncio.run(server.start())
+        server.template = asyncio.run(migrated(server.new_database()))
+        yield server
     finally:
         server.remove()
 
@@ -102,23 +104,17 @@ async def redis_server(need, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def migrated_postgresql(postgres):
-    """The migrations take longer than most tests, so they run once and the result is copied."""
-    return asyncio.run(migrated(postgres.new_database()))
-
-
-@pytest.fixture(scope="session")
 def migrated_sqlite(tmp_path_factory):
+    """Copying this file is much quicker than migrating another."""
     file = tmp_path_factory.mktemp("migrated") / "test.db"
     asyncio.run(migrated(f"sqlite:///{file}"))
     return file
 
 
 @pytest.fixture
-def database_url(request, postgres, migrated_postgresql):
+def database_url(request, postgres):
     """A PostgreSQL database. It is empty, unless the test's `local` or `cluster` is to use it."""
-    is_for_a_stack = {"local", "cluster"} & set(request.fixturenames)
-    url = postgres.new_database(migrated_postgresql) if is_for_a_stack else postgres.new_database()
+    url = postgres.new_database(migrated=bool({"local", "cluster"} & set(request.fixturenames)))
     yield url
     postgres.drop(url)
 
@@ -152,6 +148,7 @@ async def cluster(tmp_path, redis_server, database_url):
     """Real Redis and a migrated PostgreSQL database, with no replica or worker started yet."""
     cluster = Cluster(tmp_path, redis_server, database_url)
     try:
+        await cluster.migrate()  # for a test that brings its own server
         yield cluster
     finally:
         await cluster.close()

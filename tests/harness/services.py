@@ -55,6 +55,9 @@ class Sentinel(RedisServer):
 class Postgres(Process):
     """`remove` ends it and deletes its files. Pass `durable` to keep fsync on."""
 
+    template = None
+    """The URL of a migrated database. Copying it is much quicker than migrating another."""
+
     def __init__(self, *flags, durable=False):
         self.port = free_port()
         # Not under pytest's folder, which the unprivileged user may not enter.
@@ -79,10 +82,11 @@ class Postgres(Process):
         command = [program("psql"), url, "-XqAt", "-v", "ON_ERROR_STOP=1", "-c", statement]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
-    def new_database(self, copy_of="template1"):
-        """The URL of an empty database, or of a copy of the one at the URL `copy_of`."""
+    def new_database(self, migrated=False):
+        """The URL of an empty database. With `migrated`, of a copy of `template` if it is set."""
         name = f"test_{secrets.token_hex(6)}"
-        self.sql(f"CREATE DATABASE {name} TEMPLATE {copy_of.rpartition('/')[2]}")
+        source = self.template.rpartition("/")[2] if migrated and self.template else "template1"
+        self.sql(f"CREATE DATABASE {name} TEMPLATE {source}")
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
 
     def drop(self, url):
