@@ -98,13 +98,15 @@ class Attempt:
             self._machine.end(Ending.CRASHED)
         self._follow_machine()
 
-        briefing = Briefing(self._backend, claim)
+        briefing = Briefing(self._backend, claim, self.agent.file_copies)
+        size = 0
         with contextlib.ExitStack() as stack:
             if not self.ending.done() and (size := await retry_outages(briefing.measure)):
                 room = stack.enter_context(memory.request(claim.owner, size))
                 if not room.done():
                     briefing.unload()
                     await self._wait_for_room(room)
+                memory.collect()
             turn, log = await self._open(briefing)
             try:
                 attributes = {"turnstream.turn.id": claim.id, "gen_ai.agent.name": self.agent.name}
@@ -115,6 +117,8 @@ class Attempt:
                     return await self._come_to_rest(log)
             finally:
                 await log.close()
+                self._log = None  # it refers back to this, which would keep the turn in memory
+                memory.watch(turn, size)
 
     async def _wait_for_room(self, room: asyncio.Future[None]) -> None:
         patience_s = self._backend.settings.queue_timeout_s

@@ -23,12 +23,14 @@ VALUE_BYTES = 70
 
 
 class Briefing:
-    def __init__(self, backend: Backend, claim: Claim) -> None:
+    def __init__(self, backend: Backend, claim: Claim, file_copies: int) -> None:
         self.trace: dict[str, str] = {}
         """The trace that the turn continues."""
         self._backend, self._claim = backend, claim
         self._count = backend.settings.history_messages + 1  # and the prompt
         self._past = History(None, 0, 0)
+        self._file_copies = file_copies
+        self._files_budget = loading.budget_for(backend.settings, file_copies)
 
     @property
     def bare(self) -> Turn:
@@ -44,13 +46,12 @@ class Briefing:
             history.read, claim.id, self._count, FIRST_READ_BYTES
         )
         own = claim.json_bytes + claim.events_bytes + claim.values_bytes
-        files = loading.most_bytes(
-            self._backend.settings, past.prompt_files_bytes, past.files_bytes
-        )
-        size = own + past.text_bytes + files
-        if size <= SMALL_BYTES and claim.request:
+        text = own + past.text_bytes
+        files = loading.most_bytes(self._files_budget, past.prompt_files_bytes, past.files_bytes)
+        if text + files <= SMALL_BYTES and claim.request:
             return 0
-        return COPIES * size + VALUE_BYTES * min(claim.json_bytes // 3, MAX_VALUES)
+        values = min(claim.json_bytes // 3, MAX_VALUES)
+        return COPIES * text + self._file_copies * files + VALUE_BYTES * values
 
     def unload(self) -> None:
         """Drop what `measure` has read. A turn that waits for room must not take any meanwhile."""
@@ -69,7 +70,7 @@ class Briefing:
         earlier = self._past.messages or []
         while earlier and earlier[-1].role != "user":
             earlier.pop()
-        earlier = await loading.load(self._backend.files, claim.owner, earlier)
+        earlier = await loading.load(self._backend.files, claim.owner, earlier, self._files_budget)
         prompt = earlier[-1] if earlier else HistoryMessage("user", [])
         self.trace = request.get("trace", {})
         return replace(

@@ -2,9 +2,15 @@
 
 import asyncio
 import contextlib
+import gc
+import weakref
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+LARGE_BYTES = 2**20
+GARBAGE_BYTES = 32 * 2**20
+"""The room of ended turns that may still be in memory before a collection is worth its pause."""
 
 
 @dataclass(eq=False)
@@ -22,6 +28,23 @@ class Memory:
         self._free = limit
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, dict[_Request, None]] = {}
+        self._ended: list[tuple[weakref.ref[object], int]] = []
+
+    def watch(self, turn: object, size: int) -> None:
+        """Note a turn that has ended, and the room that it had."""
+        if size >= LARGE_BYTES:
+            self._ended.append((weakref.ref(turn), size))
+
+    def collect(self) -> None:
+        """Free the ended turns that a reference cycle still holds, before another one loads.
+
+        Frameworks and tracebacks make such cycles. Python's collector counts objects and not their
+        sizes, so it would let hundreds of megabytes of files pile up.
+        """
+        self._ended = [(turn, size) for turn, size in self._ended if turn() is not None]
+        if sum(size for _, size in self._ended) >= GARBAGE_BYTES:
+            self._ended.clear()
+            gc.collect()
 
     @contextlib.contextmanager
     def request(self, owner: str, size: int) -> Iterator[asyncio.Future[None]]:

@@ -10,8 +10,10 @@ from turnstream.protocol.data_urls import base64_size
 from turnstream.protocol.history import HistoryMessage, ToolCall
 from turnstream.protocol.parts import FilePart, Part, TextPart, ToolPart
 
-MAX_INLINE_BYTES = 50 * 2**20
-"""Of one message's files. A framework and its SDK hold several copies of each."""
+FILE_COPIES = 6
+"""Measured with both frameworks over the OpenAI SDK."""
+MAX_INLINE_BYTES = 32 * 2**20
+"""Of one message's files, so that their copies fit in a worker beside another turn's."""
 
 
 def chat_messages(turn: Turn, results: Mapping[str, str] | None = None) -> list[Message]:

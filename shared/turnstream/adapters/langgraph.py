@@ -20,7 +20,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt
 
 from turnstream.adapters.call_tracker import Calls
-from turnstream.adapters.history import chat_messages
+from turnstream.adapters.history import FILE_COPIES, chat_messages
 from turnstream.authoring.agents import Agent
 from turnstream.authoring.outputs import Checkpoint, File, MaxTokens, Output
 from turnstream.authoring.turn import Turn
@@ -35,6 +35,8 @@ class LangGraphAgent(Agent):
 
     `context` makes the graph's runtime context from the turn.
     """
+
+    file_copies = FILE_COPIES
 
     def __init__(
         self,

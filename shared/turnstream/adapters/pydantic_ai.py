@@ -14,7 +14,7 @@ from pydantic_ai.run import AgentRunResult
 from pydantic_ai.usage import RunUsage
 
 from turnstream.adapters.call_tracker import Calls
-from turnstream.adapters.history import chat_messages
+from turnstream.adapters.history import FILE_COPIES, chat_messages
 from turnstream.authoring.agents import Agent
 from turnstream.authoring.outputs import Checkpoint, File, MaxTokens, Output
 from turnstream.authoring.reply import Record, Reply
@@ -31,6 +31,8 @@ _MESSAGES = ai.ModelMessagesTypeAdapter
 
 class PydanticAIAgent(Agent):
     """`deps` makes the run's dependencies from the turn. Without it, they are the turn itself."""
+
+    file_copies = FILE_COPIES
 
     def __init__(
         self,

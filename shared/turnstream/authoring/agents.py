@@ -23,6 +23,9 @@ class Agent(ABC):
       taken back.
     """
 
+    file_copies = 3
+    """About how many times it holds its turn's files in memory. A worker makes room for that."""
+
     def __init__(
         self, name: str, *, description: str | None = None, recovery: Recovery = "interrupt"
     ) -> None:

@@ -17,23 +17,30 @@ from turnstream.store.files import StoredFile
 
 MAX_EARLIER_FILES = 1000
 """Each costs a read, however small it is."""
+MOST_COPIES = 4
+"""An agent that holds more copies than this gets a smaller budget, to take no more memory."""
 BUCKET_PATIENCE_S = 60
 
 
-def most_bytes(settings: Settings, of_prompt: int, of_all: int) -> int:
+def budget_for(settings: Settings, copies: int) -> int:
+    """The bytes of base64 for an agent that holds so many copies of them."""
+    return settings.history_files_bytes * MOST_COPIES // max(copies, MOST_COPIES)
+
+
+def most_bytes(budget: int, of_prompt: int, of_all: int) -> int:
     """The most that `load` gives for files of these sizes. `of_all` includes the prompt's."""
-    return max(base64_size(of_prompt), min(base64_size(of_all), settings.history_files_bytes))
+    return max(base64_size(of_prompt), min(base64_size(of_all), budget))
 
 
 async def load(
-    files: Files, owner: str, messages: Sequence[HistoryMessage]
+    files: Files, owner: str, messages: Sequence[HistoryMessage], budget: int
 ) -> list[HistoryMessage]:
     """The messages, of which the last is the prompt, with the chosen files' bytes in their parts.
 
     A file that is left out keeps its `id` and its path. That includes an earlier one whose bytes
     are lost, which must not fail every later turn. Other failures raise `AgentError`.
     """
-    if not (chosen := _choose(messages, files.settings.history_files_bytes)):
+    if not (chosen := _choose(messages, budget)):
         return list(messages)
     found = await files.db.run(rows.of_owner, owner, set(chosen.values()))
     urls = {}

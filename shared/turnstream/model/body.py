@@ -36,20 +36,21 @@ def encode(messages: list[dict[str, Any]], fields: dict[str, Any]) -> bytes | Sl
         return msgspec.json.encode(fields)
     strings: list[str] = []
     mark = secrets.token_hex(16)
-
-    def marked(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: marked(item) for key, item in value.items()}
-        if isinstance(value, str) and len(value) > SLICE_CHARS:
-            strings.append(value)
-            return mark
-        return value
-
     light = [
-        message | {"content": [marked(item) for item in message["content"]]}
+        message | {"content": [_marked(item, mark, strings) for item in message["content"]]}
         if isinstance(message["content"], list)
         else message
         for message in messages
     ]
     data = msgspec.json.encode(fields | {"messages": light})
     return SlicedBody(data.split(mark.encode()), strings) if strings else data
+
+
+def _marked(value: Any, mark: str, strings: list[str]) -> Any:
+    """The value with the mark in place of each long string, which is added to `strings`."""
+    if isinstance(value, dict):
+        return {key: _marked(item, mark, strings) for key, item in value.items()}
+    if isinstance(value, str) and len(value) > SLICE_CHARS:
+        strings.append(value)
+        return mark
+    return value

@@ -81,8 +81,11 @@ async def test_a_cut_a_delete_the_purge_and_erasure_empty_the_bucket(local, mini
     assert await count(local) == 0
 
 
-async def test_an_outage_is_a_503_and_the_purge_catches_up_after_it(local, minio, prefix):
-    client = await local.api(**minio.settings(prefix))
+async def test_an_outage_is_a_503_and_the_purge_catches_up_after_it(
+    local, minio, prefix, monkeypatch
+):
+    monkeypatch.setattr("turnstream.files.loading.BUCKET_PATIENCE_S", 0.5)
+    client = await local.start(**minio.settings(prefix))
     file = await upload(client)
 
     minio.kill()
@@ -90,11 +93,13 @@ async def test_an_outage_is_a_503_and_the_purge_catches_up_after_it(local, minio
         refused = await asyncio.gather(
             client.post("/api/files", content=b"x"), client.get(file["url"])
         )
+        failed = await client.post("/turn", json={"prompt": "Look", "files": [file]})
         await erasure.erase(local.backend, "ada")
     finally:
         await minio.start()
 
     assert [response.status_code for response in refused] == [503, 503]
+    assert "files are not available" in failed.json()["errorMessage"]
     assert await minio.sizes(prefix) == [5]
     await make_due(local)
     assert (await minio.sizes(prefix), await count(local)) == ([], 0)

@@ -5,12 +5,18 @@ import base64
 import hashlib
 import json
 
+import httpx
+from fastapi import FastAPI, HTTPException, Request
+
 from tests.harness.files import MIB, count, data_url, make_due, noise, upload
+from tests.harness.local import Local
 from tests.harness.provider import say
 from turnstream import FilePart, ModelAgent
 from turnstream.files import posted
 from turnstream.ops import export, retention
+from turnstream.store import schema
 from turnstream.turns import erasure
+from turnstream_api.embed import Identity, Turnstream
 
 PHOTO = {"mediaType": "image/png", "url": data_url(b"photo"), "name": "a.png"}
 
@@ -126,6 +132,39 @@ async def test_earlier_files_load_newest_first_and_the_rest_are_named(local, pro
     assert [data_url(data) in third for data in photos.values()] == [False, True, True]
     assert "[The attachment a is left out]" in third
     assert (data_url(noise(2000)) in last, last.count("is left out")) == (True, 3)
+
+
+async def test_a_file_whose_bytes_are_lost_fails_its_own_turn_and_no_later_one(local):
+    client = await local.start()
+    file = await upload(client)
+    await local.backend.db.run(lambda db: db.execute(schema.file_chunks.delete()))
+
+    failed = (await client.post("/turn", json={"prompt": "Look", "files": [file]})).json()
+
+    assert failed["errorMessage"] == "A file of this message could not be read."
+    assert await send(client, sessionId=failed["sessionId"]) == failed["sessionId"]
+
+
+async def test_a_mounted_api_links_under_its_prefix_and_past_the_hosts_login(
+    redis_server, database_url
+):
+    def identify(request: Request):
+        if "x-user" not in request.headers:
+            raise HTTPException(403)
+        return Identity(request.headers["x-user"])
+
+    async with Local(redis_server.url, database_url) as local:
+        await local.worker()
+        Turnstream(local.settings).mount(app := FastAPI(), "/chat", identify=identify)
+        await local.enter_async_context(app.router.lifespan_context(app))
+        host = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="https://host.test")
+        await local.enter_async_context(host)
+
+        file = (await host.post("/chat/api/files", content=b"x", headers={"x-user": "ada"})).json()
+
+        assert file["url"].startswith("https://host.test/chat/api/files/")
+        assert (await host.get(file["url"])).content == b"x"
+        assert (await host.get(file["url"].partition("?")[0])).status_code == 403
 
 
 async def test_a_file_lives_as_long_as_one_of_its_conversations(local):
