@@ -29,7 +29,7 @@ from tests.harness.provider import Provider, call, say
 pytestmark = pytest.mark.timeout(900)
 ROOT = Path(__file__).parents[2]
 PYTHONS = {"oldest": "3.11", "newest": os.environ.get("NEWEST_PYTHON")}
-EVERY_EXTRA = ("langgraph", "mcp", "otel", "pydantic-ai")
+EVERY_EXTRA = ("langgraph", "mcp", "otel", "pydantic-ai", "s3")
 TROUBLE = re.compile(r"Traceback|/(shared|api|worker|cli)/turnstream\S+:\d+: \w+Warning")
 """An exception, or a warning about a line of ours."""
 SECRET = "s" * 32
