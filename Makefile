@@ -17,6 +17,7 @@ run: $(VENV)/has-core
 test: $(VENV)/has-$(TEST_EXTRA)
 	$(PYTEST) $(ARGS)
 
+test-browser: $(VENV)/has-dev
 $(TIERS): test-%: $(VENV)/has-$(TEST_EXTRA)
 	$(PYTEST) tests/$* $(ARGS)
 

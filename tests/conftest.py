@@ -8,13 +8,14 @@ import pytest
 from aiohttp import web
 from hypothesis import HealthCheck, settings
 
+from tests.harness import services
 from tests.harness.client import parts_of
 from tests.harness.cluster import TURNSTREAM, Cluster, environment, migrated
 from tests.harness.local import Local, Scripted
 from tests.harness.processes import eventually
 from tests.harness.provider import Provider, say
 from tests.harness.receiver import Receiver
-from tests.harness.services import Postgres, RedisServer, program
+from tests.harness.services import Postgres, RedisServer
 from turnstream.model import http
 
 settings.register_profile(
@@ -33,6 +34,10 @@ def pytest_addoption(parser):
         action="store_true",
         help="skip the tests that need a program besides Python, even where it is installed",
     )
+
+
+def pytest_configure(config):
+    services.bare = config.getoption("bare")
 
 
 def pytest_xdist_auto_num_workers():
@@ -73,16 +78,14 @@ def _fail_if_skipped(report):
 
 
 @pytest.fixture(scope="session")
-def need(pytestconfig):
-    """`need("nginx")` is that program's path, and skips the test if it is not installed."""
-    bare = pytestconfig.getoption("bare")
-    return lambda name: (not bare and program(name)) or pytest.skip(f"needs {name}")
+def need():
+    """`need("node")` is that program's path, and skips the test if it is not installed."""
+    return services.need
 
 
 @pytest.fixture(scope="session")
-def postgres(need):
+def postgres():
     """One server for each pytest process. A test that harms PostgreSQL starts its own."""
-    need("initdb")
     server = Postgres()
     try:
         asyncio.run(server.start())
@@ -93,9 +96,8 @@ def postgres(need):
 
 
 @pytest.fixture
-async def redis_server(need, tmp_path):
+async def redis_server(tmp_path):
     """A server of this test's own."""
-    need("redis-server")
     server = RedisServer(tmp_path)
     try:
         yield await server.start()

@@ -1,7 +1,9 @@
 import pytest
 
-from tests.browser.site import running_site
 from turnstream_api.http.page import STATIC
+
+pytest.importorskip("playwright")  # which skips this whole folder
+from tests.browser.site import running_site
 
 
 @pytest.fixture(scope="session")

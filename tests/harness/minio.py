@@ -6,7 +6,7 @@ from pathlib import Path
 from obstore.store import S3Store
 
 from tests.harness.processes import Process, free_port
-from tests.harness.services import program
+from tests.harness.services import need
 
 BUCKET, KEY, SECRET = "chat", "test-key", "test-secret"
 
@@ -20,7 +20,7 @@ class Minio(Process):
         env = {"PATH": os.environ["PATH"], "HOME": str(folder)}
         env |= {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET}
         env |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
-        command = [program("minio"), "server", folder / "data"]
+        command = [need("minio"), "server", folder / "data"]
         super().__init__([*command, "--address", f"127.0.0.1:{self.port}"], folder / "log", env=env)
 
     def is_ready(self):

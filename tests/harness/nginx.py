@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tests.harness.processes import Process, free_port, listens
-from tests.harness.services import program
+from tests.harness.services import need
 
 SHIPPED = Path(__file__).parents[2] / "deploy" / "nginx.conf"
 MAIN = """
@@ -39,7 +39,7 @@ class Nginx(Process):
         http = http.replace("LISTEN", f"127.0.0.1:{self.port}")
         config.write_text(MAIN.format(main=main, http=http))
         super().__init__(
-            [program("nginx"), "-p", folder, "-c", config, "-e", "stderr"], folder / "log"
+            [need("nginx"), "-p", folder, "-c", config, "-e", "stderr"], folder / "log"
         )
 
     @classmethod

@@ -9,15 +9,24 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
 import redis
 
 from tests.harness.processes import Process, free_port
+
+bare = False
+"""Behave as if no program were installed. `pytest --bare` sets this."""
 
 
 def program(name):
     """The path of an installed program, or None. Debian keeps some of them off PATH."""
     folders = [*sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), "/usr/sbin"]
     return shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+
+
+def need(name):
+    """The path of a program. If it is not installed, the test is skipped."""
+    return (not bare and program(name)) or pytest.skip(f"needs {name}")
 
 
 class RedisServer(Process):
@@ -28,7 +37,7 @@ class RedisServer(Process):
         self.url = f"redis://127.0.0.1:{self.port}"
         self.folder = Path(folder) / f"redis-{self.port}"
         self.folder.mkdir()
-        command = [program("redis-server"), "--port", self.port, "--bind", "127.0.0.1"]
+        command = [need("redis-server"), "--port", self.port, "--bind", "127.0.0.1"]
         super().__init__(
             [*command, "--dir", self.folder, "--save", "", *flags], self.folder / "log"
         )
@@ -59,6 +68,7 @@ class Postgres(Process):
     """The URL of a migrated database. Copying it is much quicker than migrating another."""
 
     def __init__(self, *flags, durable=False):
+        need("initdb")  # before there is a folder to remove
         self.port = free_port()
         # Not under pytest's folder, which the unprivileged user may not enter.
         self.folder = Path(tempfile.mkdtemp(prefix="turnstream-postgres-"))
@@ -67,9 +77,9 @@ class Postgres(Process):
             options["user"] = "nobody"
             shutil.chown(self.folder, "nobody")
         data = self.folder / "data"
-        initdb = [program("initdb"), data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "-N"]
+        initdb = [need("initdb"), data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "-N"]
         subprocess.run([*initdb, "--locale=C"], check=True, capture_output=True, **options)
-        command = [program("postgres"), "-D", data, "-p", self.port, "-h", "127.0.0.1", "-k", ""]
+        command = [need("postgres"), "-D", data, "-p", self.port, "-h", "127.0.0.1", "-k", ""]
         command += ["-N", 200, *flags] + ([] if durable else ["-F"])
         super().__init__(command, self.folder / "log", **options)
 
@@ -79,7 +89,7 @@ class Postgres(Process):
     def sql(self, statement, url=None):
         """Run SQL with psql, and return what it printed."""
         url = url or f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
-        command = [program("psql"), url, "-XqAt", "-v", "ON_ERROR_STOP=1", "-c", statement]
+        command = [need("psql"), url, "-XqAt", "-v", "ON_ERROR_STOP=1", "-c", statement]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
     def new_database(self, migrated=False):

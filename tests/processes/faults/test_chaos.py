@@ -6,12 +6,6 @@ from tests.chaos.run import run
 pytestmark = pytest.mark.timeout(400)
 
 
-@pytest.fixture(autouse=True)
-def programs(need):
-    need("redis-server")
-    need("initdb")
-
-
 async def test_every_kind_of_fault_loses_repeats_and_strands_nothing(tmp_path):
     report = await run(tmp_path, seed=1, turns=300, faults=schedule(1, len(DECK)), users=40)
 
