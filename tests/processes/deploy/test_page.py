@@ -105,7 +105,7 @@ def test_the_wheel_builds_without_a_usable_node(checkout, node):
         install(checkout, "node", node)
         install(checkout, "npm", "exit 1")
     files = wheel_files(checkout)
-    assert "turnstream_api/page.py" in files
+    assert "turnstream_api/http/page.py" in files
     assert not any("static" in name for name in files)
 
 
