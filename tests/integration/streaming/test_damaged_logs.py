@@ -242,6 +242,9 @@ async def test_a_turn_that_runs_again_after_a_restore_repeats_no_id(local, scrip
     await asyncio.sleep(2)
 
     await restore()
+    # Only this turn was put back, so the end of the one before it has to release it again.
+    release = turns.update().where(turns.c.id == stream.turn_id).values(behind=None, runnable=True)
+    await local.backend.db.run(lambda db: db.execute(release).rowcount)
 
     run = await scripted.next_run()
     run.say("The new answer.")
