@@ -115,7 +115,7 @@ async def test_bodies_within_the_limits_wait_for_room_and_are_not_kept(capped, p
     await capped.open()
     client = capped.client
     # The emoji makes each copy of the text four times as large.
-    photo = {"mediaType": "image/png", "url": "data:😀" + "a" * 30 * MB}
+    photo = {"mediaType": "image/png", "url": "data:,😀" + "a" * 30 * MB}
     busy = await client.start("word " * 10_000, agentId="echo")
     queued = {"prompt": "a", "sessionId": busy.session_id, "ifBusy": "queue"}
     wide = json.dumps(queued | {"files": [photo]}).encode()
