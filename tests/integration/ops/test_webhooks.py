@@ -19,7 +19,8 @@ Webhook = pytest.importorskip("standardwebhooks").Webhook
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 DIES_AFTER_COMMIT = """
 import os, signal
-from turnstream import agent, endings
+from turnstream import agent
+from turnstream.turns import endings
 
 commit = endings.commit
 
