@@ -12,6 +12,7 @@ import type {
   PageQuery,
   RegenerateRequest,
   RetryOptions,
+  StartedTurn,
   StoredFile,
   TurnOptions,
   TurnRequest,
@@ -21,11 +22,6 @@ const STOPPED = " [stopped]";
 
 const FILES = "/api/files";
 const AT_ONCE = { Prefer: "respond-async" };
-
-interface Started {
-  turnId: string;
-  sessionId: string;
-}
 
 const conversation = (id: string) => `/api/conversations/${encodeURIComponent(id)}`;
 const turn = (id: string) => `/turn/${encodeURIComponent(id)}`;
@@ -126,7 +122,7 @@ export function createChatApi(options: ClientOptions = {}) {
 
     /** Starts a turn without waiting for it. */
     startTurn: (request: TurnRequest | RegenerateRequest) =>
-      http.json<Started>(starting("/turn", request, AT_ONCE)),
+      http.json<StartedTurn>(starting("/turn", request, AT_ONCE)),
 
     /** Starts a turn, once iterated, and yields its events. */
     streamTurn: (request: TurnRequest | RegenerateRequest, options: FollowOptions = {}) =>
@@ -134,7 +130,7 @@ export function createChatApi(options: ClientOptions = {}) {
 
     /** Starts a new version of a failed or interrupted reply, from its last finished step. */
     startRetry: (turnId: string, body: RetryOptions = {}) =>
-      http.json<Started>(starting(`${turn(turnId)}/retry`, body, AT_ONCE)),
+      http.json<StartedTurn>(starting(`${turn(turnId)}/retry`, body, AT_ONCE)),
 
     /** Does what `startRetry` does, once iterated, and yields the new turn's events. */
     streamRetry: (turnId: string, body: RetryOptions = {}, options: FollowOptions = {}) =>

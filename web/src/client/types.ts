@@ -165,4 +165,9 @@ export interface RegenerateRequest extends Omit<TurnOptions, "files"> {
   sessionId?: string;
 }
 
+export interface StartedTurn {
+  turnId: string;
+  sessionId: string;
+}
+
 export type RetryOptions = Pick<TurnOptions, "ifBusy">;
