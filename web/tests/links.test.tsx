@@ -12,7 +12,8 @@ afterEach(() => {
 
 test("after a long sleep, the links of files on earlier pages are renewed", async () => {
   vi.useFakeTimers();
-  let url = "old";
+  const link = () => `/api/files/f?grant=${Math.floor(Date.now() / 1000) + 3600}.signature`;
+  let url = link();
   const list = vi.spyOn(api, "listMessages").mockImplementation((_, query) => {
     const file = { type: "file", mediaType: "image/png", id: "f", url } as const;
     return Promise.resolve(
@@ -27,9 +28,9 @@ test("after a long sleep, the links of files on earlier pages are renewed", asyn
   await act(() => elapse(60_000));
   expect(list).toHaveBeenCalledTimes(2);
 
-  url = "new";
   vi.setSystemTime(Date.now() + 12 * 3600_000);
+  url = link();
   await act(() => elapse(60_000));
-  expect(result.current.pages).toMatchObject([[{ parts: [{ url: "new" }] }], [{ id: "b" }]]);
+  expect(result.current.pages).toMatchObject([[{ parts: [{ url }] }], [{ id: "b" }]]);
   expect(list).toHaveBeenCalledTimes(4);
 });

@@ -2,6 +2,7 @@ import { useCallback, useState } from "react";
 import { isFinished, TurnError, type Message, type Turn } from "../../client/index.ts";
 import { useStreamingChat } from "../../react/index.ts";
 import { refreshConversations } from "../queries.ts";
+import { withLinksOf } from "./links.ts";
 import { useHistory } from "./useHistory.ts";
 
 /** A line of the transcript: a stored message, or one that is still on its way to being stored. */
@@ -78,7 +79,8 @@ export function useChat(conversationId: string) {
 function live(stored: Row, turn: Turn): Row {
   // Until its stream has said anything, a retry shows the kept steps that are stored with it.
   const isBlank = turn.parts.length === 0 && turn.status === "queued";
-  return isFinished(stored.status) || isBlank ? stored : { ...stored, ...turn };
+  if (isFinished(stored.status) || isBlank) return stored;
+  return { ...stored, ...turn, parts: withLinksOf(stored.parts, turn.parts) };
 }
 
 function withUnsent(rows: Row[], sent: { text?: string; agentId?: string }, turn: Turn | null) {

@@ -1,6 +1,5 @@
 import { startTransition, useCallback, useEffect, useRef, useState } from "react";
 import { asError } from "../../client/errors.ts";
-import type { Message } from "../../client/index.ts";
 import { isHidden } from "../../client/waiting.ts";
 import { api } from "../login.ts";
 import {
@@ -13,13 +12,12 @@ import {
   type End,
   type History,
 } from "./history.ts";
+import { renewalTime } from "./links.ts";
 
 const RETRY_MS = 3000;
 /** How far back a change from elsewhere is traced, before the history starts afresh at the end. */
 const TRACED_MESSAGES = 3 * PAGE;
 const READ_TRIES = 3;
-/** A stored file's link lasts at least twice as long. */
-const RENEW_LINKS_MS = 6 * 3600_000;
 /** The clock is looked at this often, because a long timer stands still while a device sleeps. */
 const CHECK_LINKS_MS = 10_000;
 
@@ -79,11 +77,10 @@ export function useHistory(conversationId: string) {
   useEffect(() => {
     let renewedAt = Date.now();
     async function renewLinks() {
-      if (Date.now() - renewedAt < RENEW_LINKS_MS || isHidden()) return;
+      const held = latest.current?.pages.flat() ?? [];
+      if (isHidden() || Date.now() < renewalTime(held, renewedAt)) return;
       const before = renewedAt;
       renewedAt = Date.now();
-      const held = latest.current?.pages.flat() ?? [];
-      if (!held.some(hasStoredFile)) return;
       const most = held.length + TRACED_MESSAGES;
       const renewed = await read((end) => covers(latest.current, end) || end.items.length >= most);
       if (!renewed) renewedAt = before;
@@ -117,10 +114,6 @@ export function useHistory(conversationId: string) {
     keepingPlace,
     loadEarlier: history?.earlier ? loadEarlier : undefined,
   };
-}
-
-function hasStoredFile({ parts }: Message): boolean {
-  return parts.some((part) => part.type === "file" && part.id);
 }
 
 /** Reads the current branch backwards, and starts again if another becomes current meanwhile. */
