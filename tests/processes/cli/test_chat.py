@@ -11,7 +11,7 @@ import pytest
 from tests.harness.client import KEYS
 from tests.harness.cluster import TURNSTREAM, environment
 from tests.harness.processes import eventually, free_port
-from turnstream import AgentError, AskApproval, Data, Thinking, ToolResult, ToolUse
+from turnstream import AgentError, AskApproval, Data, File, Thinking, ToolResult, ToolUse
 
 # It becomes the terminal's foreground process, so that the byte 3 is a real Ctrl-C.
 ON_TERMINAL = """
@@ -93,11 +93,13 @@ async def test_it_asks_for_a_key_shows_every_part_and_keeps_the_conversation(ter
         ToolUse("c", "weather", {"city": "Oslo"}),
         ToolResult("c", "grey"),
         Data("source", "met"),
+        File(b"a,b", "text/csv", "week.csv"),
         "Grey.",
     )
     for text in ("[thinking] ", "Hm.", '[tool weather {"city":"Oslo"}]', "[weather gave: grey]"):
         await chat.expect(text)
     await chat.expect('[source "met"]')
+    await chat.expect("[file week.csv (text/csv, 3 bytes): http://127.0.0.1:")
     await chat.expect("Grey.\r\n")
     await chat.send("\x1b[200~A pasted\rtëxt\x1b[201~")
     run = await scripted.next_run()
