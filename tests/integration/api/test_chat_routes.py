@@ -118,7 +118,9 @@ async def test_a_regenerate_needs_no_message(local):
 
     again = {"trigger": "regenerate-message", "messageId": first.headers["x-turn-id"]}
     assert (await send(client, None, **again)).status_code == 200
-    assert (await send(client, None, **again)).json()["error"] == "message_not_found"
+    assert (await send(client, None, **again)).status_code == 200  # it is still on its branch
+    unknown = await send(client, None, **again | {"messageId": "unknown"})
+    assert unknown.json()["error"] == "message_not_found"
     assert await texts(client) == ["one", "one"]
 
 

@@ -160,7 +160,7 @@ async def test_a_running_turn_is_shown_as_it_stands(local, scripted):
     assert running["parts"] == [{"type": "text", "text": " So far "}]
     run.finish(Usage(3, 2))
     await stream.finish()
-    assert list(await client.message(stream.turn_id)) == [*keys, "stopReason", "usage"]
+    assert list(await client.message(stream.turn_id)) == [*keys, "stopReason", "usage", "parentId"]
 
 
 async def test_an_exception_reaches_the_log_and_not_the_client(local, scripted, caplog):
