@@ -1,6 +1,7 @@
 """One owner's requests. Each goes to any replica, and is repeated until one answers it."""
 
 import asyncio
+import io
 import json
 
 import aiohttp
@@ -19,15 +20,17 @@ class Api:
         self._session, self._urls, self._random = session, urls, random
         self._login = {"authorization": f"Bearer {KEYS[owner]}"}
 
-    async def call(self, method, path, *, headers=None, **options):
-        body = await self.fetch(method, path, headers=self._login | (headers or {}), **options)
-        return json.loads(body or "null")
+    async def call(self, method, path, body=None, headers=None, late=None):
+        """The answer's JSON. A `body` that is not bytes is sent as JSON."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        answer = await self.fetch(method, path, data, self._login | (headers or {}), late)
+        return json.loads(answer or "null")
 
-    async def fetch(self, method, path, *, late=None, **options):
+    async def fetch(self, method, path, data=None, headers=None, late=None):
         """The answer's bytes. This sends no login. `late` is a refusal that a race excuses."""
         while True:
             try:
-                async with self._request(method, path, **options) as response:
+                async with self._request(method, path, headers, data) as response:
                     body = await response.read()
                 if response.ok or response.status == late:
                     return body
@@ -43,7 +46,7 @@ class Api:
             cursor = {"last-event-id": reply.frames[-1].id} if reply.frames else {}
             path, headers = f"/turn/{reply.id}", self._login | SSE | cursor
             try:
-                async with self._request("GET", path, headers=headers) as response:
+                async with self._request("GET", path, headers) as response:
                     if response.status != 200:
                         raise Refused(f"GET {path}: a resume got {response.status}")
                     reply.connections += 1
@@ -57,5 +60,6 @@ class Api:
                 pass
             await asyncio.sleep(0.25)
 
-    def _request(self, method, path, **options):
-        return self._session.request(method, self._random.choice(self._urls) + path, **options)
+    def _request(self, method, path, headers, data=None):
+        url, body = self._random.choice(self._urls) + path, data and io.BytesIO(data)
+        return self._session.request(method, url, headers=headers, data=body)

@@ -112,16 +112,15 @@ async def run(folder, *, seed, turns, faults, users, sabotage=None):
                     await eventually(lambda due=due: tags.taken >= due, 2 * PATIENCE_S)
                     tasks.create_task(trouble.inflict(*fault))
             tags.faults_left = False
-            held = list(itertools.chain(*await talks))
+            held = await talks
         finally:
             talks.cancel()
         seconds = time.monotonic() - began
 
         evidence, findings = _gather_evidence(cluster, victims["postgres"][0])
-        for user, conversation in held:
-            record = await user.read_back(conversation)
-            findings += audit(conversation, record, evidence)
-        conversations = [conversation for _, conversation in held]
+        for found in await asyncio.gather(*map(partial(_audit, evidence), crowd, held)):
+            findings += found
+        conversations = list(itertools.chain(*held))
         report = Report(seconds, conversations, trouble.done, evidence, findings)
         unknown = evidence.crashes.keys() - {turn.id for turn in report.turns}
         findings += [("repeated", f"turn {id}: nobody sent it") for id in unknown]
@@ -132,8 +131,15 @@ async def run(folder, *, seed, turns, faults, users, sabotage=None):
 async def _talk(user, tags):
     held = []
     while (conversation := await user.converse(tags)).replies or conversation.trouble:
-        held.append((user, conversation))
+        held.append(conversation)
     return held
+
+
+async def _audit(evidence, user, conversations):
+    findings = []
+    for conversation in conversations:
+        findings += audit(conversation, await user.read_back(conversation), evidence)
+    return findings
 
 
 def _gather_evidence(cluster, postgres):

@@ -39,10 +39,12 @@ class User:
         """Hold one conversation of a few turns, each named by the next of `tags`."""
         conversation = Conversation()
         async with _noting_trouble(conversation):
-            for _ in range(self._random.randint(1, 8)):
-                if tag := next(tags, None):
-                    async with asyncio.timeout(PATIENCE_S):
-                        await self._take_turn(conversation, tag, tags)
+            length = self._random.randint(1, 8)
+            while len(conversation.replies) < length or conversation.retryable:
+                if not (tag := next(tags, None)):
+                    break
+                async with asyncio.timeout(PATIENCE_S):
+                    await self._take_turn(conversation, tag, tags)
         return conversation
 
     async def read_back(self, conversation):
@@ -114,7 +116,7 @@ class User:
         reply = conversation.add(Reply(parent=prompt, how=how, **choices))
 
         headers = {"idempotency-key": tag, "prefer": "respond-async"}
-        started = await self._api.call("POST", path, json=body, headers=headers)
+        started = await self._api.call("POST", path, body, headers)
         conversation.id, reply.id = started["sessionId"], started["turnId"]
         if prompt.id is None:
             prompt.id = (await self._api.call("GET", f"/turn/{reply.id}"))["parentId"]
@@ -123,7 +125,7 @@ class User:
     async def _write(self, tag, how, target, body):
         """A new prompt after `target`, or in its place. It is also put into `body`."""
         words = self._random.randint(*(40, 120) if self._chance(0.05) else (1, 20))
-        fails_at = self._random.randint(1, words) if self._chance(0.15) else 0
+        fails_at = self._random.randint(1, words) if self._chance(0.2) else 0
         order = Order(tag, words, fails_at, int(self._chance(0.15)))
         body["prompt"] = str(order)
         files = target.files if how == "edit" else []  # which an edit without the key keeps
@@ -139,20 +141,20 @@ class User:
             url = f"data:{MEDIA_TYPE};base64,{base64.b64encode(data).decode()}"
             return {"mediaType": MEDIA_TYPE, "url": url, "name": name}
         path, headers = f"/api/files?name={name}", {"content-type": MEDIA_TYPE}
-        return {"id": (await self._api.call("POST", path, data=data, headers=headers))["id"]}
+        return {"id": (await self._api.call("POST", path, data, headers))["id"]}
 
     async def _rewrite(self, conversation, reply):
         """Change the newest prompt in place and delete its reply, the one way to lose a message."""
         messages, prompt = f"/api/conversations/{conversation.id}/messages", reply.parent
         reply.may_abort = True
         conversation.rewrite(reply)
-        await self._api.call("PATCH", f"{messages}/{prompt.id}", json={"content": prompt.text})
+        await self._api.call("PATCH", f"{messages}/{prompt.id}", {"content": prompt.text})
         await self._watch(reply)
         await self._api.call("DELETE", f"{messages}/after/{prompt.id}")
 
     async def _set_head(self, conversation, node):
         path = f"/api/conversations/{conversation.id}"
-        await self._api.call("PATCH", path, json={"headId": node.id})
+        await self._api.call("PATCH", path, {"headId": node.id})
 
     async def _branch(self, conversation):
         path = f"/api/conversations/{conversation.id}/messages?limit=200"
@@ -170,7 +172,7 @@ class User:
         for part in reply.parts:
             if part.get("approval") == "pending":
                 path = f"/turn/{reply.id}/approvals/{part['id']}"
-                await self._api.call("POST", path, json={"approved": reply.approves}, late=409)
+                await self._api.call("POST", path, {"approved": reply.approves}, late=409)
 
 
 @contextlib.asynccontextmanager

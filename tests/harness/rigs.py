@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from turnstream.protocol import chain
 from turnstream.protocol.entry import order
 from turnstream.redis.queue import Queue
-from turnstream.store import steps, turns
+from turnstream.store import retries, turns
 from turnstream.store.database import transaction
 from turnstream.turns import endings
 from turnstream_cli.main import main
@@ -44,8 +44,8 @@ def gap():
 
 
 def forget():
-    """A retry is not told which tool calls have been made."""
-    steps.copy_calls = lambda *_: None
+    """A retry starts from nothing, as a regenerate does."""
+    retries.take_over = lambda db, old, new: new
 
 
 def die_before_enqueue():

@@ -32,6 +32,6 @@ async def test_the_run_notices_a_broken_gap_check(tmp_path):
 
 
 async def test_the_run_notices_a_retry_that_repeats_a_tool(tmp_path):
-    report = await run(tmp_path, seed=1, turns=300, faults=[], users=60, sabotage="forget")
+    report = await run(tmp_path, seed=1, turns=250, faults=[], users=30, sabotage="forget")
 
     assert any("charge ran 2 times" in details for _, details in report.findings), str(report)
