@@ -22,6 +22,13 @@ async def ask(site, prompt, **fields):
     return (await site.api.json("POST", "/turn", json=body))["sessionId"]
 
 
+async def open_unaware(site, conversation):
+    """A tab that loads its messages, but whose polls for changes fail until they are unrouted."""
+    polls = f"**/api/conversations/{conversation}"
+    await site.context.route(polls, lambda route: route.fulfill(status=502))
+    return await site.open(conversation)
+
+
 async def top_of(element):
     return (await element.bounding_box())["y"]
 
@@ -48,11 +55,8 @@ async def test_a_regenerate_that_the_model_refuses_keeps_the_good_answer(site, p
 
 async def test_a_regenerate_on_a_page_that_missed_an_exchange_keeps_it(site):
     conversation = await ask(site, "first")
-    tab = await site.open(conversation)
+    tab = await open_unaware(site, conversation)
     await tab.shows("0 FIRST")
-    polls = f"**/api/conversations/{conversation}"
-    async with tab.page.expect_request(polls):
-        await tab.page.route(polls, lambda route: route.fulfill(status=502))
     await ask(site, "missed", sessionId=conversation)
     await expect(tab.prompts).to_have_text(["first"])
 
@@ -60,7 +64,7 @@ async def test_a_regenerate_on_a_page_that_missed_an_exchange_keeps_it(site):
     await expect(tab.reply_versions).to_contain_text("2 / 2")
     await tab.ends()
     await expect(tab.prompts).to_have_text(["first"])
-    await tab.page.unroute(polls)
+    await site.context.unroute_all(behavior="wait")
     await tab.button("Previous version").click()
     await tab.shows("2 MISSED")
     await expect(tab.prompts).to_have_text(["first", "missed"])
@@ -259,13 +263,12 @@ async def test_a_page_that_missed_an_edit_shows_one_whole_branch_and_then_the_ot
     conversation = await site.create("Long")
     await post(site, conversation, [f"old {n}" for n in range(60)])
     first, *_ = await site.api.history(conversation)
-    tab = await site.open(conversation)
+    tab = await open_unaware(site, conversation)
     await expect(tab.prompts).to_have_count(20)
-    await tab.page.route(f"**/{conversation}", lambda route: route.fulfill(status=502))
     await ask(site, "new", replaces=first["id"])
 
     await tab.transcript.evaluate("view => view.scrollTo(0, 0)")
     await expect(tab.prompts).to_have_text([f"old {n}" for n in range(0, 60, 2)])
-    await tab.page.unroute_all(behavior="wait")
+    await site.context.unroute_all(behavior="wait")
     await tab.shows("0 NEW")
     await expect(tab.prompts).to_have_text(["new"])
