@@ -181,9 +181,9 @@ async def test_a_viewer_that_no_worker_helps_waits_without_spinning(
     for _ in range(100):
         run.say("more ")
         await stream.until("text")
-    await eventually(lambda: len(asked) >= 3)
+    await eventually(lambda: len(reads) == len(asked) >= 3)  # each read is followed by its ask
 
-    assert len(reads) == len(asked) < 30
+    assert len(reads) < 30
     run.finish()
     await viewer.finish()
     await settled(client, stream.turn_id, held + viewer.frames)

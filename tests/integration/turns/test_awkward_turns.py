@@ -32,7 +32,7 @@ async def test_a_hand_over_waits_for_the_tool_that_is_running(local):
 async def test_a_turn_that_cannot_be_read_fails_and_frees_its_conversation(local, monkeypatch):
     client = await local.start()
     with monkeypatch.context() as patch:
-        patch.setattr(briefing, "load_turn", lambda *_: 1 / 0)
+        patch.setattr(briefing.Briefing, "load", lambda *_: 1 / 0)
         stream = await client.start()
         assert (await stream.finish())["errorMessage"] == "The turn could not be run."
 

@@ -25,7 +25,8 @@ def test_pages_hold_each_row_once(count, limit):
     while cursor is not None:
         before = paging.read_cursor(cursor, Position)
         read = [row for row in rows if before is None or row < before]
-        page = paging.page(read[: paging.rows_to_read(limit)], limit, int, int)
+        items = read[: paging.capped(limit)]
+        page = paging.page(items, items[-1] if len(read) > len(items) else None)
         assert len(page.items) == min(len(read), limit, paging.MAX_LIMIT)
         shown, cursor = shown + page.items, page.next_cursor
         assert page.has_more == (cursor is not None) == (len(shown) < count)
@@ -34,7 +35,7 @@ def test_pages_hold_each_row_once(count, limit):
 
 @given(st.builds(After, instants, texts))
 def test_a_cursor_needs_no_escaping_and_reads_back_exactly(after):
-    cursor = paging.page([after, after], 1, lambda row: row, str).next_cursor
+    cursor = paging.page([], after).next_cursor
     assert re.fullmatch(r"[\w-]+", cursor, re.ASCII)
     assert paging.read_cursor(cursor, After) == after
 
