@@ -16,7 +16,8 @@ async def holds(turn):
         marks.write(".")
     while not os.path.exists("go"):
         await asyncio.sleep(0.05)
-    yield str(len(turn.prompt) + len(turn.context.get("x", "")) + sum(len(f.url) for f in turn.files))
+    files = sum(len(file.url) for file in turn.files)
+    yield str(len(turn.prompt) + len(turn.context.get("x", "")) + files)
 """
 
 
