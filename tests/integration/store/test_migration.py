@@ -213,6 +213,7 @@ async def test_any_bytes_survive_in_any_form_of_data_url(old):
     forms = [
         inline,
         lambda data: inline(data).rstrip("="),
+        lambda data: inline(data, "data:video/webm;codecs=vp8,opus;base64"),
         lambda data: f"data:;BASE64,{base64.urlsafe_b64encode(data).decode()}",
         lambda data: f"data:;base64,{quote(base64.encodebytes(data))}",
         lambda data: f"data:,{quote(data)}",

@@ -24,6 +24,17 @@ def test_every_usual_encoding_gives_its_bytes_back(data, encode):
     assert data_urls.base64_size(len(data)) == len(base64.b64encode(data))
 
 
+@pytest.mark.parametrize("codecs", ["vp8,opus", '"avc1.42E01E, mp4a.40.2"', "a,b,c;rate=1"])
+def test_a_recordings_codecs_may_have_commas(codecs):
+    media_type, data = parse(f"data:video/webm;codecs={codecs};base64,aGk=")
+    assert (media_type.partition(";")[0], data) == ("video/webm", b"hi")
+
+
+def test_a_text_may_quote_another_url():
+    text = '<video src="data:video/webm;codecs=vp8;base64,aGk=">'
+    assert parse(f"data:text/html,{text}") == ("text/html", text.encode())
+
+
 @pytest.mark.parametrize("lead", ["", "a", "ab"])
 def test_an_escape_may_cross_a_slice(lead):
     text = lead + "é" * data_urls.SLICE_BYTES

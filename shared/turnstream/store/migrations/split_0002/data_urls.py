@@ -11,6 +11,9 @@ SLICE_BYTES = 2**16
 
 _TOKEN = r"[A-Za-z0-9!$&^_.+*-]+"
 _TYPE, _PARAMETER = re.compile(f"{_TOKEN}/{_TOKEN}"), re.compile(f"{_TOKEN}={_TOKEN}")
+# A browser's recording has a type such as `video/webm;codecs=vp8,opus`, and FileReader puts that
+# comma into the URL unescaped.
+_HEADER_WITH_CODECS = re.compile(r"(?>[^,]*?codecs=)[^;]*+;(?:[^;,]*+;)*+base64,", re.IGNORECASE)
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
@@ -26,7 +29,8 @@ def plain_type(claimed: str) -> str | None:
 
 def parse(url: str) -> tuple[str | None, bytes]:
     """The URL's own media type, if it has one, and its bytes. A `ValueError` names the fault."""
-    comma = url.find(",", 0, MAX_HEADER_CHARS)
+    recording = _HEADER_WITH_CODECS.match(url, 0, MAX_HEADER_CHARS)
+    comma = recording.end() - 1 if recording else url.find(",", 0, MAX_HEADER_CHARS)
     if comma < 0:
         raise ValueError("it has no comma after its media type")
     header = unquote(url[len("data:") : comma])
