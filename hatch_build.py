@@ -25,9 +25,15 @@ class PageHook(BuildHookInterface):  # type: ignore[type-arg]
             )
             return
         # Someone who works on the page keeps the packages they have installed.
-        if version != "editable" or not (web / "node_modules").exists():
+        if version != "editable" or not _has_current_packages(web):
             subprocess.run([npm, "ci", "--include=dev", "--ignore-scripts"], cwd=web, check=True)
         subprocess.run([npm, "run", "build"], cwd=web, check=True)
+
+
+def _has_current_packages(web: Path) -> bool:
+    """False after a pull that changed the lock file. npm writes its own copy at each install."""
+    installed, wanted = web / "node_modules/.package-lock.json", web / "package-lock.json"
+    return installed.exists() and installed.stat().st_mtime >= wanted.stat().st_mtime
 
 
 def _node_version() -> tuple[int, ...]:

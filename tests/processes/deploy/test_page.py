@@ -122,3 +122,24 @@ def test_a_page_that_does_not_compile_fails_the_build(checkout):
     install(checkout, "npm", "exit 1")
     with pytest.raises(subprocess.CalledProcessError):
         wheel_files(checkout)
+
+
+@pytest.mark.parametrize(("age_s", "installs"), [(60, True), (-60, False)])
+def test_an_editable_install_renews_packages_older_than_the_lock_file(checkout, age_s, installs):
+    install(checkout, "node", "echo v24.0.0")
+    install(checkout, "npm", 'echo "$1" >> ../commands')
+    installed = checkout / "web/node_modules/.package-lock.json"
+    installed.parent.mkdir()
+    installed.touch()
+    then = (checkout / "web/package-lock.json").stat().st_mtime - age_s
+    os.utime(installed, (then, then))
+
+    hook = "from hatch_build import PageHook; PageHook('.', {}, None, None, '', 'wheel')"
+    subprocess.run(
+        [sys.executable, "-c", hook + ".initialize('editable', {'artifacts': []})"],
+        cwd=checkout,
+        env={**os.environ, "PATH": str(checkout.parent / "bin")},
+        check=True,
+    )
+
+    assert (checkout / "commands").read_text().split() == ["ci"] * installs + ["run"]
