@@ -1,6 +1,7 @@
 """Uploading, reading and deleting files."""
 
 import mimetypes
+from pathlib import PurePosixPath
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -22,6 +23,15 @@ MAX_NAME_CHARS = 256
 CACHE_S = 3600
 """How long a browser may go on showing a file after it has been deleted."""
 UNKNOWN_FILE = {404: "`file_not_found`"}
+# `curl -F` gives the first to all but a few kinds of file, and `curl --data-binary` the second.
+_TYPES_THAT_SAY_NOTHING = (data_urls.UNKNOWN_TYPE, "application/x-www-form-urlencoded")
+# Python 3.11 knows these only from the system's table, which a slim image lacks.
+_NEWER_TYPES = {
+    ".md": "text/markdown",
+    ".webp": "image/webp",
+    ".yaml": "application/yaml",
+    ".yml": "application/yaml",
+}
 _BINARY = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "properties": {"file": _BINARY}, "required": ["file"]}
 
@@ -82,12 +92,14 @@ async def upload_file(
 
 
 def _media_type(claimed: str, name: str | None) -> str:
-    """`curl --data-binary` calls any body a form, so the name decides then too."""
+    """The name decides where the sender did not know the type."""
     media_type = data_urls.plain_type(claimed)
-    if media_type is None or media_type.startswith("application/x-www-form-urlencoded"):
-        guessed, packing = mimetypes.guess_type(f"/{name}")
-        return guessed if guessed and not packing else data_urls.UNKNOWN_TYPE
-    return media_type
+    if media_type and media_type.partition(";")[0] not in _TYPES_THAT_SAY_NOTHING:
+        return media_type
+    ending = PurePosixPath(name or "").suffix.lower()
+    guessed, packing = mimetypes.guess_type(f"file{ending}")
+    guessed = _NEWER_TYPES.get(ending, guessed)
+    return guessed if guessed and not packing else data_urls.UNKNOWN_TYPE
 
 
 @router.head("/{file_id}", include_in_schema=False)

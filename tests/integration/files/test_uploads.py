@@ -45,6 +45,9 @@ async def test_the_name_gives_the_type_where_curl_gave_none(local):
     nameless = await client.json("POST", "/api/files", content=b"?")
 
     assert file["mediaType"] == "application/pdf"
+    for name, media_type in {"a.csv": "text/csv", "a #1.WEBP": "image/webp"}.items():
+        form = {"file": (name, b"?", "application/octet-stream")}
+        assert (await client.json("POST", "/api/files", files=form))["mediaType"] == media_type
     assert (nameless["mediaType"], nameless["name"]) == ("application/octet-stream", None)
 
 
