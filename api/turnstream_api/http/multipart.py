@@ -1,5 +1,8 @@
 """Takes the one file out of a `multipart/form-data` body as it arrives."""
 
+import re
+from urllib.parse import unquote_to_bytes
+
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
@@ -10,9 +13,21 @@ MAX_FIELDS = 100
 OTHER_BYTES = 2**20
 """What a form may have beside its file: boundaries, headers, and fields, which are ignored."""
 
+_EXTENDED_NAME = re.compile(rb""";\s*filename\*=utf-8'[\w-]*'([^;"\s]*)""", re.IGNORECASE)
+
 
 def _invalid(problem: str) -> Refusal:
     return Refusal(400, "invalid_request", f"The form {problem}.")
+
+
+def _file_name(disposition: bytes) -> bytes | None:
+    """In UTF-8. None for a field that is no file."""
+    # .NET sends a name that is not ASCII in this form, and garbles the plain one beside it.
+    if extended := _EXTENDED_NAME.search(disposition):
+        return unquote_to_bytes(extended[1])
+    name = parse_options_header(disposition)[1].get(b"filename")
+    # Browsers and curl escape only quotes and line ends.
+    return name and name.replace(b"%22", b'"')
 
 
 class Form:
@@ -69,13 +84,12 @@ class Form:
 
     def _read_headers(self) -> None:
         headers = {bytes(name).lower(): bytes(value) for name, value in self._headers}
-        name = parse_options_header(headers.get(b"content-disposition"))[1].get(b"filename")
+        name = _file_name(headers.get(b"content-disposition", b""))
         self._in_file = name is not None
         if name is not None:
             if self.name is not None:
                 raise _invalid("has more than one file. Send each in a request of its own")
-            # Browsers and curl send UTF-8, and escape only quotes and line ends.
-            self.name = name.replace(b"%22", b'"').decode(errors="replace")
+            self.name = name.decode(errors="replace")
             self.media_type = headers.get(b"content-type", b"").decode("latin-1")
 
     def _take(self, data: bytes, start: int, end: int) -> None:

@@ -35,6 +35,13 @@ def test_a_form_gives_its_file_however_it_is_split(data, name, step):
     assert read(body, step) == (name, "image/png", data)
 
 
+@pytest.mark.parametrize("plain", ["", 'filename="=?utf-8?B?0YQudHh0?="; '])
+def test_a_name_may_come_in_the_extended_form(plain):
+    disposition = f"Content-Disposition: form-data; name=file; {plain}filename*=utf-8''%D1%84.txt"
+
+    assert read(f"--edge\r\n{disposition}\r\n\r\n1\r\n--edge--".encode()) == ("ф.txt", "", b"1")
+
+
 @pytest.mark.parametrize(
     ("body", "fault"),
     [
