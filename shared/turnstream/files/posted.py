@@ -34,6 +34,8 @@ async def store(files: Files, owner: str, messages: Sequence[list[Part]]) -> lis
             if isinstance(part, FilePart) and _is_ours(part) and part not in references:
                 file = by_id[part.id] if part.id else await _store_data_url(files, owner, part)
                 references[part] = _reference(part, file)
+                if part.id:
+                    await _relabel(files, file, references[part])
         result.append([references[part] if _is_ours(part) else part for part in parts])
         _check_total(result[-1], files.settings.max_file_bytes)
     return result
@@ -61,6 +63,16 @@ def _reference(part: FilePart, file: StoredFile) -> FilePart:
     """A part that came with a URL keeps its own name, even none, so that a resend is the same."""
     name = part.name if part.url else part.name or file.name
     return stored_part(file, part.media_type or file.media_type, name)
+
+
+async def _relabel(files: Files, file: StoredFile, reference: FilePart) -> None:
+    """Give an upload the type and name that it is sent with, for its downloads and `data:` URL."""
+    media_type = data_urls.plain_type(reference.media_type)
+    if media_type is None or media_type == data_urls.UNKNOWN_TYPE or "*" in media_type:
+        media_type = file.media_type
+    labelled = file._replace(media_type=media_type, name=reference.name or file.name)
+    if labelled != file:
+        await files.db.run(rows.relabel_if_unattached, labelled)
 
 
 def _check_total(parts: list[Part], limit: int) -> None:

@@ -124,6 +124,11 @@ def _held(db: sa.Connection, found: list[StoredFile]) -> list[StoredFile]:
     return found
 
 
+def relabel_if_unattached(db: sa.Connection, file: StoredFile) -> None:
+    update = files.update().where(_f.id == file.id, _UNATTACHED)
+    db.execute(update.values(media_type=file.media_type, name=file.name))
+
+
 def readable(db: sa.Connection, file_id: str) -> StoredFile | None:
     return next(iter(_all(db, _readable().where(_f.id == file_id))), None)
 

@@ -50,6 +50,19 @@ async def test_an_upload_and_a_data_url_reach_the_agent_and_the_reader(local, sc
     assert (await local.client(None).get(photo["url"])).content == b"photo"
 
 
+async def test_the_first_message_of_an_upload_may_give_its_type_and_name(local, scripted):
+    client = await local.start(scripted)
+    file = await client.json("POST", "/api/files", content=b"photo")
+
+    await client.submit(files=[{"id": file["id"], "mediaType": "image/png", "name": "a.png"}])
+    assert (await scripted.next_run()).turn.files == [FilePart("image/png", PHOTO["url"], "a.png")]
+    await client.submit(files=[{"id": file["id"], "mediaType": "text/plain", "name": "b.txt"}])
+
+    headers = (await client.get(file["url"])).headers
+    assert headers["content-type"] == "image/png"
+    assert "a.png" in headers["content-disposition"]
+
+
 async def test_the_same_bytes_are_stored_once_for_each_owner(local):
     ada = await local.start()
 
