@@ -20,6 +20,8 @@ from tests.harness.first_schema import THEN, conversation, insert, posted, turn
 from tests.harness.local import Local, Scripted
 from turnstream.backend import open_backend
 from turnstream.errors import SetupError
+from turnstream.files import posted as posted_files
+from turnstream.protocol.parts import FilePart
 from turnstream.runtime.tasks import background, every
 from turnstream.settings import Settings
 from turnstream.store import migrate, rights, schema
@@ -205,6 +207,15 @@ async def test_files_are_stored_once_for_each_owner_and_type(old):
         (id, part.id) for id, some in parts.items() for part in some if part.id
     }
     assert (await old.select(schema.messages, "files_bytes"))["a1"] == len(photo) + 9
+
+
+async def test_a_file_with_no_type_equals_the_same_file_posted_again(old):
+    await old.add("a", posted(file(url := inline(b"notes", "data:text/csv;base64"), "")))
+
+    await old.migrate()
+
+    again = await posted_files.store(old.backend.files, "ada", [[FilePart("", url)]])
+    assert again == [(await old.select(schema.messages, "parts"))["a1"]]
 
 
 async def test_any_bytes_survive_in_any_form_of_data_url(old):

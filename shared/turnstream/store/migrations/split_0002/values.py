@@ -91,6 +91,8 @@ def _move_file(db: sa.Connection, message_id: str, owner: str, part: dict[str, A
             db.execute(_ADD_CHUNK, {"id": id, "start": at, "data": data[at : at + CHUNK_BYTES]})
     db.execute(_ATTACH, {"message": message_id, "file": id})
     part.update(url=f"/api/files/{id}", id=id, size=len(data))
+    # As for a posted file, so that a client that sends the message again is seen to repeat it.
+    part["mediaType"] = part["mediaType"] or file["media_type"]
     return True
 
 
