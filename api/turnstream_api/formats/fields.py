@@ -26,15 +26,18 @@ class File(Wire, frozen=True):
             if not self.id:
                 raise ValueError("A file needs an `id`, or a `url` and a `mediaType`")
         elif not links.id_in(self.url):
-            if not self.url.startswith(("data:", "http:", "https:")):
+            if not self.url[:6].lower().startswith(("data:", "http:", "https:")):
                 raise ValueError("A file's `url` must start with data:, http: or https:")
             if self.media_type is None:
                 raise ValueError("A file with a `url` needs a `mediaType`")
 
     def part(self) -> FilePart:
         """As it was posted. `files.posted` checks its id, or stores its `data:` URL."""
-        file_id = self.id if self.url is None else links.id_in(self.url)
-        return FilePart(self.media_type or "", self.url or "", self.name, id=file_id)
+        url = self.url or ""
+        if url[:5].lower() == "data:" and not url.startswith("data:"):
+            url = "data:" + url[5:]
+        file_id = self.id if self.url is None else links.id_in(url)
+        return FilePart(self.media_type or "", url, self.name, id=file_id)
 
 
 class TurnOptions(Wire, frozen=True, kw_only=True):

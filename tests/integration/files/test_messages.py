@@ -100,7 +100,8 @@ async def test_a_repeated_prompt_is_recognised_by_its_bytes_or_its_link(local, s
     await client.stop(first["turnId"])
     [stored] = await files_in(client, first["sessionId"])
 
-    for file in (PHOTO, stored, {"id": stored["id"]}):
+    shouted = PHOTO | {"url": PHOTO["url"].replace("data:", "DATA:")}
+    for file in (PHOTO, shouted, stored, {"id": stored["id"]}):
         again = await client.submit(files=[file], sessionId=first["sessionId"], reusePrompt=True)
         await client.stop(again["turnId"])
         assert len(await files_in(client, first["sessionId"])) == 1
