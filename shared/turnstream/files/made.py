@@ -18,7 +18,7 @@ async def store(
 
     The file is attached at once, so the purge leaves it however long the turn runs or waits.
     """
-    file = await files.put(owner, data, media_type, name, limited=False)
+    file = await files.put(owner, data, media_type, name, made=True)
     part = stored_part(file, media_type, name)
     try:
         await files.db.run(attachments.attach, owner, turn_id, [part])

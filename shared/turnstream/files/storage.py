@@ -84,20 +84,24 @@ class Files:
                     await self._delete_pieces([file])
 
     async def put(
-        self, owner: str, data: bytes, media_type: str, name: str | None, *, limited: bool = True
+        self, owner: str, data: bytes, media_type: str, name: str | None, *, made: bool = False
     ) -> StoredFile:
-        """Store bytes for a message, unless the owner has them already."""
+        """Store bytes for a message, unless the owner has them already.
+
+        A file that an agent has `made` needs no room among the unsent ones. It is there to be
+        downloaded, so it is shared only with a file of the same name.
+        """
         if len(data) > self.settings.max_file_bytes:
             raise too_large(self.settings.max_file_bytes)
         hashed = hashlib.sha256
         digest = hashed(data) if len(data) < PIECE_BYTES else await asyncio.to_thread(hashed, data)
-        wanted = StoredFile("", owner, media_type, digest=digest.hexdigest())
-        if stored := await self.db.run(rows.same_as, wanted):
+        wanted = StoredFile("", owner, media_type, name, digest=digest.hexdigest())
+        if stored := await self.db.run(rows.same_as, wanted, made):
             return stored
-        async with self.writing(owner, len(data), limited=limited) as writer:
+        async with self.writing(owner, len(data), limited=not made) as writer:
             for start in range(0, len(data), PIECE_BYTES):
                 await writer.write(data[start : start + PIECE_BYTES])
-            return await writer.finish_unless_stored(media_type, name)
+            return await writer.finish_unless_stored(media_type, name, by_name=made)
 
     async def read(self, file: StoredFile, start: int, length: int) -> bytes:
         """At least one byte and at most `length`. It stops at the end of a piece."""
@@ -191,9 +195,11 @@ class Writer:
         whole = self._whole(media_type, name)
         return self._outcome(await self._db.run(rows.finish, whole, review_at))
 
-    async def finish_unless_stored(self, media_type: str, name: str | None) -> StoredFile:
+    async def finish_unless_stored(
+        self, media_type: str, name: str | None, *, by_name: bool
+    ) -> StoredFile:
         whole = self._whole(media_type, name)
-        return self._outcome(await self._db.transact(rows.finish_unless_stored, whole))
+        return self._outcome(await self._db.transact(rows.finish_unless_stored, whole, by_name))
 
     def _whole(self, media_type: str, name: str | None) -> StoredFile:
         digest, size = self._hash.hexdigest(), self._written

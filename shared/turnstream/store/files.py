@@ -93,15 +93,17 @@ def finish(db: sa.Connection, file: StoredFile, review_at: datetime) -> StoredFi
     return file if db.execute(update).rowcount else None
 
 
-def finish_unless_stored(db: sa.Connection, file: StoredFile) -> StoredFile | None:
+def finish_unless_stored(db: sa.Connection, file: StoredFile, by_name: bool) -> StoredFile | None:
     """In a transaction. Of several requests that store the same bytes, all get the first's file."""
     lock(db, f"file {file.owner} {file.digest}")
-    return same_as(db, file) or finish(db, file, now() + HOLD)
+    return same_as(db, file, by_name) or finish(db, file, now() + HOLD)
 
 
-def same_as(db: sa.Connection, file: StoredFile) -> StoredFile | None:
+def same_as(db: sa.Connection, file: StoredFile, by_name: bool) -> StoredFile | None:
     """The owner's oldest file with these bytes and this type. It is held for a message."""
-    same = (_f.owner == file.owner, _f.digest == file.digest, _f.media_type == file.media_type)
+    same = [_f.owner == file.owner, _f.digest == file.digest, _f.media_type == file.media_type]
+    if by_name:
+        same.append(_f.name == file.name)
     found = _held(db, _all(db, _readable().where(*same).order_by(_f.id).limit(1)))
     return found[0] if found else None
 

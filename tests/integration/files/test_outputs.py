@@ -88,6 +88,23 @@ async def test_a_retry_keeps_a_tools_file_and_does_not_make_it_again(local, prov
     assert ((await client.get(file["url"])).content, len(drawn)) == (b"chart", 1)
 
 
+async def test_equal_files_are_downloaded_under_their_own_names(local):
+    names = ["january.csv", "february.csv", "january.csv"]
+
+    @agent
+    async def report(turn):
+        for name in names:
+            yield File(b"city,rain\n", "text/csv", name)
+
+    client = await local.start(report)
+    answer = await client.json("POST", "/turn", json={"prompt": "Go", "agentId": "report"})
+
+    reply = next(m for m in await client.history(answer["sessionId"]) if m["role"] == "assistant")
+    for name, part in zip(names, reply["parts"], strict=True):
+        assert name in (await client.get(part["url"])).headers["content-disposition"]
+    assert await count(local) == 2
+
+
 async def test_a_wrong_file_fails_its_turn_by_name(local, scripted):
     client = await local.start(scripted, max_file_bytes=5)
     bobs = await upload(local.client("bob"))
