@@ -35,6 +35,7 @@ _t = turns.c
 _COLUMNS = [_t[name] for name in Unfinished._fields]
 _HERE = UNFINISHED, _t.owner == sa.bindparam("asker"), _t.conversation_id == sa.bindparam("here")
 _ALL = sa.select(*_COLUMNS).where(*_HERE).order_by(_t.position)
+_ALL_LOCKED = _ALL.with_for_update(key_share=True)
 _THIS = _t.id == sa.bindparam("turn"), NOT_ENDED
 _FOLLOW = turns.update().where(*_THIS).values(followed=True).returning(_t.id)
 _STOP = turns.update().values(stopping=True, runnable=True)
@@ -65,15 +66,36 @@ def leave(db: sa.Connection, owner: str, turn_id: str, behind: str | None) -> li
     return [] if behind else [Job.of(agent_id, id, owner) for agent_id, id in moved]
 
 
+def close_gaps(
+    db: sa.Connection, owner: str, conversation_id: str, removed: Sequence[Unfinished]
+) -> None:
+    """Move up the turns that were behind these, which are deleted and come oldest first.
+
+    Those are on other branches. The rescuer enqueues any that may now run.
+    """
+    ahead: dict[str | None, str | None] = {}
+    for turn in removed:
+        ahead[turn.id] = ahead.get(turn.behind, turn.behind)
+    for behind in {turn.behind for turn in unfinished(db, owner, conversation_id)}:
+        if behind and behind in ahead:
+            leave(db, owner, behind, ahead[behind])
+
+
 def stop_all(
-    db: sa.Connection, owner: str, conversation_id: str, among: sa.Select[str] | None = None
+    db: sa.Connection, owner: str, conversation_id: str, among: Sequence[str] | None = None
 ) -> list[Unfinished]:
-    """Record a stop on all the unfinished turns, or on those among these. Oldest first."""
-    which = [*_HERE] if among is None else [*_HERE, _t.id.in_(among)]
+    """Record a stop on all the unfinished turns, or on those among these. Oldest first.
+
+    It locks even those that were stopping already. A commit locks a turn and then its message, so
+    a caller that went on to delete the message first would deadlock with it.
+    """
     params = {"asker": owner, "here": conversation_id}
-    db.execute(_STOP.where(*which, ~_t.stopping), params)
-    stopping = sa.select(*_COLUMNS).where(*which).order_by(_t.position)
-    return [Unfinished(*row) for row in db.execute(stopping, params)]
+    turns_here = [Unfinished(*row) for row in prepared.rows(db, _ALL_LOCKED, params)]
+    wanted = {turn.id for turn in turns_here} if among is None else set(among)
+    chosen = [turn for turn in turns_here if turn.id in wanted]
+    if new := [{"turn": turn.id} for turn in chosen if not turn.stopping]:
+        db.execute(_STOP.where(*_THIS), new)
+    return [turn._replace(stopping=True) for turn in chosen]
 
 
 def stop_one(db: sa.Connection, turn_id: str) -> Unfinished | None:

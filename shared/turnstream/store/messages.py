@@ -28,6 +28,8 @@ from turnstream.store.schema import NOT_ENDED, messages, now, turns
 
 PAGE_BYTES = 4 * 2**20
 """A page ends with the message whose parts take it past this."""
+REMOVED_AT_ONCE = 2000
+"""A statement can take only so many parameters."""
 
 _m, _t, _c = messages.c, turns.c, schema.conversations.c
 _BY_ID = SELECT.where(_m.id == sa.bindparam("id"))
@@ -115,8 +117,7 @@ def page(
         if last := db.execute(sa.select(_m.parent_id).where(here, _m.position == before)).first():
             start = last.parent_id
         else:  # it has been removed since
-            branch = tree.branch_down_to(db, start, before)
-            start = next((id for id, position in branch.items() if position < before), None)
+            start = tree.branch_down_to(db, conversation_id, start, before)[-1]
     return tree.page(db, start, limit, PAGE_BYTES)
 
 
@@ -205,7 +206,7 @@ def stop_turns(
 ) -> list[Unfinished]:
     """Record a stop on the conversation's unfinished turns, or on those after a message."""
     conversations.lock(db, owner, conversation_id)
-    later = sa.select(tree.descendants(conversation_id, after).c.id) if after else None
+    later = tree.descendants(db, conversation_id, after) if after else None
     return line.stop_all(db, owner, conversation_id, later)
 
 
@@ -220,15 +221,17 @@ def remove_after(db: sa.Connection, owner: str, conversation_id: str, message_id
     here = conversations.lock(db, owner, conversation_id)
     if not _has(db, here.id, message_id):
         return Removed()
-    later = sa.select(tree.descendants(here.id, message_id).c.id)
+    later, turn_ids = tree.descendants(db, here.id, message_id), list[str]()
     stopped = line.stop_all(db, owner, here.id, later)
-    for turn in reversed(stopped):  # the rescuer enqueues a turn of another branch that may now run
-        line.leave(db, owner, turn.id, turn.behind)
-    attachments.release(db, later)
-    gone = db.execute(messages.delete().where(_m.id.in_(later)).returning(_m.id, _m.status)).all()
-    head = message_id if any(id == here.head_id for id, _ in gone) else here.head_id
+    for start in range(0, len(later), REMOVED_AT_ONCE):
+        these = _m.id.in_(later[start : start + REMOVED_AT_ONCE])
+        attachments.release(db, sa.select(_m.id).where(these))
+        gone = db.execute(messages.delete().where(these).returning(_m.id, _m.status))
+        turn_ids += [id for id, own_status in gone if own_status is None]
+    line.close_gaps(db, owner, here.id, stopped)
+    head = message_id if here.head_id in later else here.head_id
     guarded.apply(db, [conversations.active(here, head_id=head)])
-    return Removed([id for id, own_status in gone if own_status is None], stopped)
+    return Removed(turn_ids, stopped)
 
 
 def delete_conversation(db: sa.Connection, owner: str, conversation_id: str) -> list[Unfinished]:

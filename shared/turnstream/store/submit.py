@@ -112,7 +112,8 @@ def _ahead(
     """The turns that must end before this one runs, oldest first. Refuses if it may not wait."""
     if not unfinished:
         return []
-    branch = tree.branch_down_to(db, spot.parent_id, unfinished[0].position)
+    oldest = unfinished[0].position
+    branch = set(tree.branch_down_to(db, spot.conversation.id, spot.parent_id, oldest))
     on_branch = [turn for turn in unfinished if turn.id in branch]
     in_the_way = on_branch if isinstance(submission.place, After) else unfinished
     if submission.if_busy == "reject":

@@ -37,9 +37,12 @@ def bounded_path(*columns: str) -> sa.CTE:
 _page = bounded_path().c
 _PAGE = SELECT.where(_m.id == _page.id).order_by(_page.depth)
 
-_path, _parent = _upward()
-_above = _path.union_all(_parent.where(_path.c.position > sa.bindparam("floor"))).c
-_DOWN_TO = sa.select(_above.id, _above.position).order_by(_above.depth)
+# Walks with no bound are made in Python, over one read of these links. For a recursive query,
+# PostgreSQL scans a conversation once for each message until its statistics show that it is long.
+_LINKS = sa.select(_m.id, _m.parent_id).where(_m.conversation_id == sa.bindparam("here"))
+_LINKS_FROM = _LINKS.where(_m.position >= sa.bindparam("floor"))
+_start_position = sa.select(_m.position).where(_START).correlate(None).scalar_subquery()
+_LINKS_AFTER = _LINKS.where(_m.position > _start_position).order_by(_m.position)
 
 _path, _parent = _upward("role")
 _until_prompt = _path.union_all(_parent.where(_path.c.role != "user")).c
@@ -52,9 +55,15 @@ def page(db: sa.Connection, start: str | None, count: int, max_bytes: int) -> li
     return all_rows(db, prepared.rows(db, _PAGE, where)) if start else []
 
 
-def branch_down_to(db: sa.Connection, start: str | None, position: int) -> dict[str, int]:
-    """The ids and positions on a branch, newest first, to the first at or below this position."""
-    return dict(prepared.rows(db, _DOWN_TO, {"start": start, "floor": position})) if start else {}
+def branch_down_to(
+    db: sa.Connection, conversation_id: str, start: str | None, position: int
+) -> list[str | None]:
+    """The ids on a branch, newest first. The last is the first below this position, or None."""
+    parents = dict(prepared.rows(db, _LINKS_FROM, {"here": conversation_id, "floor": position}))
+    branch = [start]
+    while branch[-1] in parents:
+        branch.append(parents[branch[-1]])
+    return branch
 
 
 def prompt_at_or_before(db: sa.Connection, start: str | None) -> str | None:
@@ -62,18 +71,19 @@ def prompt_at_or_before(db: sa.Connection, start: str | None) -> str | None:
     return found
 
 
-def descendants(conversation_id: str, message_id: str) -> sa.CTE:
-    """The ids and positions of all that comes after a message, on every branch through it."""
-    here = sa.select(_m.id, _m.position).where(_m.conversation_id == conversation_id)
-    # Nested, because SQLite's driver counts no rows for a statement that starts with WITH.
-    below = here.where(_m.parent_id == message_id).cte("below", recursive=True, nesting=True)
-    return below.union_all(here.where(_m.parent_id == below.c.id))
+def descendants(db: sa.Connection, conversation_id: str, message_id: str) -> list[str]:
+    """The ids of all that comes after a message, on every branch through it, oldest first."""
+    reached = {message_id: None}
+    where = {"here": conversation_id, "start": message_id}
+    for id, parent_id in prepared.rows(db, _LINKS_AFTER, where):
+        if parent_id in reached:
+            reached[id] = None
+    return list(reached)[1:]
 
 
 def newest_through(db: sa.Connection, conversation_id: str, message_id: str) -> str:
     """The last message of the newest branch through this one."""
-    below = descendants(conversation_id, message_id).c
-    return db.scalar(sa.select(below.id).order_by(below.position.desc()).limit(1)) or message_id
+    return next(reversed(descendants(db, conversation_id, message_id)), message_id)
 
 
 def children(conversation_id: str, parent_id: str | None) -> "sa.Select[*tuple[Any, ...]]":
