@@ -65,14 +65,15 @@ def tool_calls(
 
 
 def copy_calls(db: sa.Connection, source: str, target: str) -> None:
-    """Give a retry the tool calls and the answers of the turn that it goes on from."""
+    """Give a retry the tool calls and the inputs of the turn that it goes on from."""
     kept = [_s.number, _s.kind, _s.name, _s.value, _s.created_at]
     calls = sa.select(sa.literal(target), *kept).where(_s.turn_id == source, _s.name.is_not(None))
     db.execute(steps.insert().from_select([_s.turn_id, *kept], calls))
-    kept = [column for column in inputs.c if column is not _i.turn_id]
-    answers = sa.select(sa.literal(target), *kept)
-    answers = answers.where(_i.turn_id == source, _i.answer.is_not(None))
-    db.execute(inputs.insert().from_select([_i.turn_id, *kept], answers))
+    # A question that had no answer is open again, since the retry's parts show it as pending.
+    kept = [column for column in inputs.c if column.name not in ("turn_id", "closed_at")]
+    closed_at = sa.case((_i.answer.is_not(None), _i.closed_at))
+    asked = sa.select(sa.literal(target), closed_at, *kept).where(_i.turn_id == source)
+    db.execute(inputs.insert().from_select([_i.turn_id, _i.closed_at, *kept], asked))
 
 
 def forget_events(db: sa.Connection, turn_id: str) -> None:

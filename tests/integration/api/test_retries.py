@@ -5,7 +5,15 @@ import asyncio
 import pytest
 
 from tests.harness.checks import refusal, settled, speaking
-from turnstream import AgentError, AskApproval, Checkpoint, ToolResult, ToolStart, ToolUse, Usage
+from turnstream import (
+    AgentError,
+    AskApproval,
+    Checkpoint,
+    ToolResult,
+    ToolStart,
+    ToolUse,
+    Usage,
+)
 
 REFUND = (ToolUse("c", "refund", {}, memo="m"), ToolStart("c"), ToolResult("c", "Refunded"))
 TOOL = {"type": "tool", "id": "c", "name": "refund", "args": {}}
@@ -145,3 +153,21 @@ async def test_only_its_owner_can_retry_and_only_a_turn_that_failed(local, scrip
         (client, old["id"], (409, "turn_in_progress")),
     ]:
         assert refusal(await who.post(f"/turn/{id}/retry")) == expected
+
+
+async def test_a_question_that_a_retry_shows_can_be_answered_at_once(local, scripted):
+    client = await local.start(scripted)
+    stream, run = await speaking(client, scripted)
+    run.finish(REFUND[0], ToolUse("d", "mail", {}), AskApproval("c"), AskApproval("d"))
+    await stream.until("approval", 2)
+    await client.post(f"/turn/{stream.turn_id}/approvals/c", json={"approved": False})
+    (await scripted.next_run()).say(AgentError("Down."))
+    await stream.finish()
+    again = await retry(client, stream.turn_id)
+    run = await scripted.next_run()
+    assert (await again.until("snapshot")).data["parts"][-1]["approval"] == "pending"
+
+    await client.json("POST", f"/turn/{again.turn_id}/approvals/d", json={"approved": True})
+    run.finish(AskApproval("d"))
+
+    assert (await scripted.next_run()).turn.calls["d"].approved is True
