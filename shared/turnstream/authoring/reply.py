@@ -63,6 +63,8 @@ class Reply:
         self._tools = {p.id: (p.name, p.args) for p in turn.parts if isinstance(p, ToolPart)}
         self._shown = set(self._tools)
         """The calls that the reply has a part for. A snapshot can take one away."""
+        self._recorded = set(turn.calls)
+        """The calls of earlier attempts, even those whose parts are gone."""
         self._answered = {id for id, call in turn.calls.items() if call.approved is not None}
         self._files = {part.id for part in turn.parts if isinstance(part, FilePart)}
         self._unknown = [part for part in turn.parts if isinstance(part, Unknown)]
@@ -170,7 +172,7 @@ class Reply:
 
     def _use(self, use: ToolUse) -> Record:
         event = self._checked(ToolUse(use.id, use.name, use.args))
-        if event.id in self._tools:
+        if event.id in self._tools or event.id in self._recorded:
             raise ValueError(f"the tool call id {event.id!r} is used twice in one turn")
         if len(event.id.encode()) > MAX_CALL_ID_BYTES:
             raise AgentError(f"A tool call's id may have at most {MAX_CALL_ID_BYTES} bytes.")

@@ -9,6 +9,8 @@ from turnstream import (
     AgentError,
     AskApproval,
     Checkpoint,
+    Snapshot,
+    TextPart,
     ToolResult,
     ToolStart,
     ToolUse,
@@ -171,3 +173,14 @@ async def test_a_question_that_a_retry_shows_can_be_answered_at_once(local, scri
     run.finish(AskApproval("d"))
 
     assert (await scripted.next_run()).turn.calls["d"].approved is True
+
+
+async def test_a_call_that_a_snapshot_hid_cannot_be_made_again(local, scripted):
+    client = await local.start(scripted)
+    outputs = (*REFUND, Snapshot([TextPart("Hidden")]), Checkpoint(1))
+    stream = await retry(client, await failed(client, scripted, *outputs))
+
+    (await scripted.next_run()).finish(*REFUND)
+
+    assert (await stream.finish())["stopReason"] == "error"
+    assert "tool_use" not in [frame.event for frame in stream.frames]
