@@ -130,7 +130,9 @@ def _in_chat(db: sa.Connection, submission: Submission, place: InChat) -> Spot:
         if prompt_id := tree.prompt_at_or_before(db, start):
             return Spot(here, prompt_id)
         raise NotFound("message_not_found", "The chat has no such message to answer again.")
-    prompt = _named(db, here, drafts[-1].alias, drafts[-1].parts)
+    # An edit back to an earlier text adds a version too, so that its id names what the client has.
+    is_edit = place.message_id and not place.regenerate
+    prompt = _named(db, here, drafts[-1].alias, () if is_edit else drafts[-1].parts)
     if prompt is None:
         return Spot(here, here.head_id, drafts)
     if prompt.role != "user":

@@ -268,3 +268,15 @@ async def test_any_edits_regenerates_and_switches_agree_with_a_tree_in_memory(lo
             versions = [id for id in parents if parents[id] == parents[message["id"]]]
             assert message.get("siblingIds") == (versions if len(versions) > 1 else None)
     assert await count_messages(local) == len(parents)
+
+
+async def test_a_chat_edited_back_to_its_first_text_regenerates_that_text(local):
+    client, chat = await local.start(recites), {"id": "chat", "trigger": "submit-message"}
+    for text, edited in [("a", None), ("b", "u"), ("a", "u")]:
+        message = {"id": "u", "role": "user", "parts": [{"type": "text", "text": text}]}
+        await client.post("/api/chat", json=chat | {"message": message, "messageId": edited})
+
+    await client.post("/api/chat", json=chat | {"trigger": "regenerate-message", "messageId": "u"})
+
+    held = (await client.json("GET", "/api/chat/chat/messages"))["items"]
+    assert [message["parts"][-1]["text"] for message in held] == ["a", "a"]
