@@ -24,6 +24,7 @@ from turnstream.turns import endings, reading, stranded
 from turnstream_api.replica import Replica
 
 MAX_KEY_CHARS = 255
+IDLE_STOPS_AT_ONCE = 2
 
 
 async def start(replica: Replica, submission: Submission, resuming: str | None = None) -> Row:
@@ -122,7 +123,14 @@ async def stop_all(
 
 
 async def finish_stops(replica: Replica, marked: Iterable[Unfinished]) -> list[Row]:
-    rows = await asyncio.gather(*(endings.stop(replica.backend, turn) for turn in marked))
+    """A running turn is told at once. The rest take turns, to leave others some connections."""
+    few = asyncio.Semaphore(IDLE_STOPS_AT_ONCE)
+
+    async def finish(turn: Unfinished) -> Row | None:
+        async with contextlib.nullcontext() if turn.status == "streaming" else few:
+            return await endings.stop(replica.backend, turn)
+
+    rows = await asyncio.gather(*map(finish, marked))
     return [row for row in rows if row]
 
 

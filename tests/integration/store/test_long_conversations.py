@@ -8,6 +8,7 @@ from sqlalchemy.util import await_
 
 from tests.harness.checks import conversation, speaking
 from turnstream.store import conversations, line, messages, schema, tree
+from turnstream.turns import endings
 
 pytestmark = pytest.mark.parametrize("urls", ["redis+postgresql"], indirect=True)
 
@@ -92,3 +93,24 @@ async def test_removing_a_turn_as_its_stop_commits_is_no_deadlock(local):
 
     assert removed.turn_ids == [turn_id]
     assert await db.run(line.unfinished, "ada", here) == []
+
+
+async def test_stopping_a_long_line_leaves_connections_for_others(local, scripted, monkeypatch):
+    client = await local.start(scripted)
+    stream, _ = await speaking(client, scripted)
+    for _ in range(30):
+        await client.submit(sessionId=stream.session_id, ifBusy="queue")
+    stop, under_way, counts = endings.stop, set(), []
+
+    async def counting(backend, turn):
+        under_way.add(turn.id)
+        counts.append(len(under_way))
+        row = await stop(backend, turn)
+        under_way.remove(turn.id)
+        return row
+
+    monkeypatch.setattr(endings, "stop", counting)
+    stopped = await client.json("POST", f"/api/conversations/{stream.session_id}/stop")
+
+    assert [message["status"] for message in stopped["items"]] == ["stopped"] * 31
+    assert max(counts) < local.settings.database_pool_size / 2
