@@ -35,9 +35,10 @@ async def _rescue(backend: Backend) -> None:
     if not await redis.call(redis.client.set(f"{redis.prefix}rescue", 1, ex=INTERVAL_S, nx=True)):
         return
     runnable = await backend.db.run(turns.runnable)
-    for start in range(0, len(runnable), BATCH):
-        jobs = [(job, held) for job, held, _ in runnable[start : start + BATCH]]
-        abandoned = await backend.queue.rescue(jobs, patience_s)
+    # A stopped turn that nobody holds is ended below. Jobs for a line of them would swamp a worker.
+    jobs = [(job, held) for job, held, must_stop in runnable if held or not must_stop]
+    for start in range(0, len(jobs), BATCH):
+        abandoned = await backend.queue.rescue(jobs[start : start + BATCH], patience_s)
         for turn in await backend.db.run(messages.by_ids, abandoned) if abandoned else ():
             logger.error("turn %s: no worker took it for agent %r", turn.id, turn.agent_id)
             message = f"No worker with the agent {turn.agent_id} was free for {patience_s:g} s."

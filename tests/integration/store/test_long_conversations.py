@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.util import await_
 
 from tests.harness.checks import conversation, speaking
+from turnstream.redis.queue import Queue
 from turnstream.store import conversations, line, messages, schema, tree
 from turnstream.turns import endings
 
@@ -114,3 +115,21 @@ async def test_stopping_a_long_line_leaves_connections_for_others(local, scripte
 
     assert [message["status"] for message in stopped["items"]] == ["stopped"] * 31
     assert max(counts) < local.settings.database_pool_size / 2
+
+
+async def test_the_rescuer_ends_a_stopped_line_without_making_jobs(local, scripted, monkeypatch):
+    client = await local.start(scripted)
+    stream, _ = await speaking(client, scripted)
+    for _ in range(5):
+        last = await client.submit(sessionId=stream.session_id, ifBusy="queue")
+    rescue, offered = Queue.rescue, set()
+
+    def noting(queue, jobs, patience_s):
+        offered.update(job.turn_id for job, _ in jobs)
+        return rescue(queue, jobs, patience_s)
+
+    monkeypatch.setattr(Queue, "rescue", noting)
+    await local.backend.db.transact(messages.stop_turns, "ada", stream.session_id)
+
+    assert (await (await client.follow(last["turnId"])).finish())["stopReason"] == "aborted"
+    assert offered == {stream.turn_id}
