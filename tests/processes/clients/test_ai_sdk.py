@@ -1,5 +1,9 @@
 """What `useChat` can do beyond a plain send, on both versions and both transports."""
 
+import base64
+import copy
+
+import httpx
 import pytest
 
 from tests.harness.processes import eventually
@@ -36,11 +40,22 @@ def shape(messages):
     ]
 
 
+async def with_files_inline(messages):
+    """A file that was sent as a `data:` URL comes back as a link to the same bytes."""
+    messages = copy.deepcopy(messages)
+    for part in (part for message in messages for part in message["parts"]):
+        if part["type"] == "file" and "/api/files/" in part["url"]:
+            async with httpx.AsyncClient(trust_env=False) as reader:
+                data = base64.b64encode((await reader.get(part["url"])).content).decode()
+            part["url"] = f"data:{part['mediaType']};base64,{data}"
+    return messages
+
+
 async def assert_reload_changes_nothing(chat):
     live = await chat.settled()
     await chat.reload()
     reloaded = await chat.now()
-    assert shape(reloaded["messages"]) == shape(live["messages"])
+    assert shape(await with_files_inline(reloaded["messages"])) == shape(live["messages"])
     await chat.resume()
     assert shape((await chat.settled())["messages"]) == shape(reloaded["messages"])
 

@@ -134,11 +134,11 @@ async def test_previous_response_id_goes_on_and_can_branch(sdk, ask):
     assert branch.history[1].calls["c1"].result == long_result.result
     assert heard(tip) == ["one", "ONE", "two", "TWO", "three"]
     assert root.conversation_id == trunk.conversation_id == tip.conversation_id
-    assert branch.conversation_id != root.conversation_id
+    assert branch.conversation_id == root.conversation_id
     assert (await sdk.responses.retrieve(second.id)).previous_response_id == first.id
 
 
-async def test_a_branch_waits_for_every_turn_that_it_would_copy(sdk, scripted, local):
+async def test_a_branch_waits_for_every_turn_before_it(sdk, scripted, local):
     client = local.client()
     running = await client.start()
     run = await scripted.next_run()
