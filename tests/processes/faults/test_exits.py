@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import re
 import signal
 import sys
 from pathlib import Path
@@ -53,6 +54,11 @@ async def test_a_second_signal_ends_a_worker_whose_event_loop_is_blocked(stage):
     await eventually((stage.cluster.folder / f"{turn.name}.frozen").exists)
 
     worker.popen.send_signal(signal.SIGINT)
+    # While one signal is pending, Linux gives the next to another thread, which runs no handler.
+    status = Path(f"/proc/{worker.pid}/status")
+    await eventually(
+        lambda: not status.exists() or re.search(r"ShdPnd:\s+0+\n", status.read_text())
+    )
 
     assert await worker.terminate(60) == 1
     assert "Exiting by force" in worker.output

@@ -39,9 +39,9 @@ def rest(link):
 
 
 async def large_page(client):
-    """The path of a list of 24 MB."""
+    """The path of a list of 16 MB, since a page ends with the message that passes 4 MiB."""
     _, path = await conversation(client)
-    for _ in range(3):
+    for _ in range(2):
         message = {"role": "user", "content": "a" * 4 * MB}
         await client.json("POST", f"{path}/messages", json=message)
     return f"{path}/messages"
@@ -53,12 +53,12 @@ async def test_unread_responses_are_bounded_at_the_cost_of_whoever_holds_most(ca
     path = await large_page(ada)
     bobs = await ask(head("GET", await large_page(bob), "bob", connection="close"))
 
-    for _ in range(15):
+    for _ in range(23):
         await ask(head("GET", path) * 2)
         await ask(head("GET", path, connection="close"))
 
     await capped.bystander.goes_on()
-    assert len((await ada.json("GET", path))["items"]) == 3
+    assert len((await ada.json("GET", path))["items"]) == 2
     assert (await asyncio.to_thread(rest, bobs)).endswith(b'"hasMore":false}')
     assert peak_bytes(capped.api) < 600 * MB
 
