@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from turnstream.errors import Refusal
 from turnstream.files.storage import PIECE_BYTES, Files
 from turnstream.store.files import StoredFile
+from turnstream_api.http.requests import wait_for_disconnect
 
 MAX_PER_OWNER = 500
 ROOM_BYTES = 32 * 2**20
@@ -99,7 +100,7 @@ class _Download(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         span = range(0) if scope["method"] == "HEAD" else self._span
-        left = asyncio.create_task(_disconnect(receive))
+        left = asyncio.create_task(wait_for_disconnect(receive))
         try:
             async with contextlib.aclosing(self._source.slices(self._file, span)) as slices:
                 # Read before the headers go, so that a refusal can still be the answer.
@@ -116,11 +117,6 @@ class _Download(Response):
                         await send({"type": _BODY})
         finally:
             left.cancel()
-
-
-async def _disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
 
 
 def byte_range(header: str, size: int) -> range | None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 from fastapi import Request
+from starlette.types import Receive
 
 from turnstream.errors import Refusal
 from turnstream.protocol.event_id import EventId
@@ -73,6 +74,11 @@ def invalid(message: str) -> Refusal:
 def require_text(body: dict[str, Any], key: str, code: str) -> None:
     if not isinstance(body.get(key), str) or not body[key].strip():
         raise Refusal(400, code)
+
+
+async def wait_for_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 def wants_stream(request: Request) -> bool:

@@ -6,6 +6,7 @@ from typing import TypeVar
 from starlette.types import Receive
 
 from turnstream.store.rows import Row
+from turnstream_api.http.requests import wait_for_disconnect
 from turnstream_api.replica import Replica
 
 T = TypeVar("T")
@@ -18,7 +19,7 @@ async def until_disconnect(
 
     The work has a task of its own, or every token would resume all of the middleware's frames.
     """
-    watcher = asyncio.create_task(_disconnect(receive))
+    watcher = asyncio.create_task(wait_for_disconnect(receive))
     try:
         with replica.releasing(work.cancel):
             await asyncio.wait([work, watcher], return_when=asyncio.FIRST_COMPLETED)
@@ -31,8 +32,3 @@ async def until_disconnect(
     finally:
         work.cancel()
         watcher.cancel()
-
-
-async def _disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
